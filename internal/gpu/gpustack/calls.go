@@ -1,0 +1,162 @@
+package gpustack
+
+import "strings"
+
+// A call is a kind of API call that can wait.
+type call struct {
+	patterns []string
+	hint     string
+	peers    bool
+	// mayWork says that the call also does lengthy work on the host, so being
+	// in it is no proof of a wait.
+	mayWork bool
+}
+
+const (
+	hintWork = "Work queued earlier has not finished: a kernel that never ends, a collective that a peer has not joined, " +
+		"or a stuck GPU. --gpu-debugger names the running kernel, and --rerun-traced the launch."
+	hintDriver = "The driver is waiting for the GPU to signal that its work is done. Look at the kernel log; " +
+		"--gpu-debugger names the running kernel."
+)
+
+// calls is searched in order.
+var calls = [...]call{
+	{
+		patterns: []string{"hipDeviceSynchronize", "hipCtxSynchronize", "cudaDeviceSynchronize", "cudaThreadSynchronize", "cuCtxSynchronize"},
+		hint: "It waits for every stream of the device, so a kernel or copy queued earlier has not finished. " +
+			"--gpu-debugger names the running kernel, and --rerun-traced the launch.",
+	},
+	{
+		patterns: []string{"hipStreamSynchronize", "cudaStreamSynchronize", "cuStreamSynchronize"},
+		hint: "Work queued earlier on this stream, or on one that it waits for, has not finished; a collective that a peer " +
+			"never joined looks the same. --gpu-debugger names the running kernel, and --rerun-traced the launch.",
+	},
+	{
+		patterns: []string{"hipEventSynchronize", "cudaEventSynchronize", "cuEventSynchronize"},
+		hint: "The work queued before the event was recorded has not finished. " +
+			"--gpu-debugger names the running kernel, and --rerun-traced the launch.",
+	},
+	{
+		patterns: []string{"hsa_signal_wait_*", "hsa_signal_group_wait_*", "hsa_amd_signal_wait_*", "hsaKmtWaitOn*", "clFinish", "clWaitForEvents"},
+		hint:     hintWork,
+	},
+	{
+		patterns: []string{"hipMemcpy*", "hipMemset*", "hipDrvMemcpy*"},
+		hint: "A copy first waits for the kernels queued before it, so suspect those. " +
+			"If HSA_ENABLE_SDMA=0 ends the hang, it is the copy engine.",
+		mayWork: true,
+	},
+	{
+		patterns: []string{"cudaMemcpy*", "cudaMemset*", "cuMemcpy*", "cuMemset*"},
+		hint:     "A copy first waits for the kernels queued before it, so suspect those. --gpu-debugger names the running kernel.",
+		mayWork:  true,
+	},
+	{
+		patterns: []string{
+			"hipFree", "hipFreeHost", "hipFreeArray", "hipHostFree", "hipHostUnregister", "hipDeviceReset", "hipStreamDestroy",
+			"hipModuleUnload", "__hipUnregisterFatBinary", "cudaFree", "cudaFreeHost", "cudaFreeArray", "cudaHostUnregister",
+			"cudaDeviceReset", "cuMemFree", "cuMemFreeHost", "cuCtxDestroy", "cuModuleUnload", "cuDevicePrimaryCtxRe[ls]*",
+		},
+		hint: "Releasing memory or a context first waits for the device, so a kernel queued earlier, " +
+			"perhaps on another stream, has not finished. --gpu-debugger names it.",
+		mayWork: true,
+	},
+	{
+		patterns: []string{
+			"hipLaunch*Kernel*", "hipModuleLaunch*", "hipExtLaunch*", "hipExtModuleLaunchKernel", "hipGraphLaunch",
+			"cudaLaunch*Kernel*", "__cudaLaunchKernel*", "cudaGraphLaunch", "cuLaunch*Kernel*", "cuGraphLaunch",
+		},
+		hint: "A launch waits when the queue is full or launches are serialized, so this kernel or an earlier one " +
+			"has not finished. --gpu-debugger names it.",
+		mayWork: true,
+	},
+	{
+		patterns: []string{"hipStreamQuery", "hipEventQuery", "cudaStreamQuery", "cudaEventQuery", "cuStreamQuery", "cuEventQuery"},
+		hint:     "The program keeps asking whether the GPU is done. " + hintWork,
+	},
+	{
+		patterns: []string{"ncclCommInit*", "ncclCommSplit", "ncclCommShrink"},
+		hint: "Setting up a communicator needs every rank. Check that all have started and got this far, " +
+			"and that they reach each other (NCCL_SOCKET_IFNAME); NCCL_DEBUG=INFO shows how far each came.",
+		peers: true,
+	},
+	{
+		patterns: []string{"ncclCommDestroy", "ncclCommAbort", "ncclCommFinalize"},
+		hint:     "Closing a communicator waits for its unfinished collectives. Look for a rank that skipped one or left early.",
+		peers:    true,
+	},
+	{
+		patterns: []string{
+			"ncclGroupEnd", "ncclAllReduce", "ncclAllGather", "ncclAll[Tt]oAll*", "ncclReduce", "ncclReduceScatter",
+			"ncclBroadcast", "ncclBcast", "ncclGather", "ncclScatter", "ncclSend", "ncclRecv",
+		},
+		hint:  "Every rank must make the same collective calls, in the same order and with the same sizes. Compare the ranks' stacks.",
+		peers: true,
+	},
+	{
+		patterns: []string{"rocshmem_*wait_until*", "nvshmem_*wait_until*"},
+		hint:     "It waits for a value that another PE must write. Check that the peer's put or signal is issued, and followed by a quiet.",
+		peers:    true,
+	},
+	{
+		patterns: []string{"rocshmem_quiet", "rocshmem_ctx_quiet", "rocshmem_fence", "rocshmem_ctx_fence", "nvshmem_quiet", "nvshmem_fence"},
+		hint:     "It waits for its puts to arrive. Check that the target PEs are alive and the network between them is up.",
+		peers:    true,
+	},
+	{
+		patterns: []string{
+			"rocshmem_*barrier*", "rocshmem_*sync*", "rocshmem_malloc", "rocshmem_free", "rocshmem_init*", "rocshmem_finalize",
+			"rocshmem_team_split*", "rocshmem_*_broadcast", "rocshmem_*_reduce", "rocshmem_*_to_all", "rocshmem_*_alltoall",
+			"nvshmem_barrier*", "nvshmem_*sync*", "nvshmem_[mc]alloc", "nvshmem_align", "nvshmem_free", "nvshmem_init*",
+			"nvshmemx_*init*", "nvshmem_finalize", "nvshmem_team_split*", "nvshmem_*_broadcast", "nvshmem_*_reduce", "nvshmem_*_alltoall",
+		},
+		hint:  "This call is collective: every PE must make it, in the same order. Compare the ranks' stacks.",
+		peers: true,
+	},
+}
+
+// findCall returns the kind of call that a bare name is, or nil.
+func findCall(name string) *call {
+	name = apiName(name)
+	for i := range calls {
+		if matchAny(calls[i].patterns, name) {
+			return &calls[i]
+		}
+	}
+	return nil
+}
+
+// apiName drops the namespace in which a runtime implements its API.
+func apiName(name string) string {
+	for _, namespace := range [...]string{"hip::", "rocr::HSA::", "rocr::AMD::", "rocshmem::"} {
+		name = strings.TrimPrefix(name, namespace)
+	}
+	if strings.HasPrefix(name, "pnccl") { // the profiling alias
+		return name[1:]
+	}
+	return name
+}
+
+// innerWaits are the functions in which a runtime waits for the GPU, whatever was called.
+var innerWaits = []string{
+	"Device::SyncAllStreams", "HostQueue::finish", "Device::IsHwEventReady*", "WaitForSignal", "Event::awaitCompletion",
+	"HwQueueTracker::CpuWaitForSignal", "HwQueueTracker::WaitCurrent", "VirtualGPU::releaseGpuMemoryFence",
+	"VirtualGPU::dispatchGenericAqlPacket", "VirtualGPU::dispatchAqlPacket", "VirtualGPU::dispatchBarrierPacket",
+	"*Signal::WaitRelaxed", "*Signal::WaitAcquire", "Signal::WaitAny", "Signal::WaitMultiple",
+	"BlitSdma::AcquireWriteAddress", "BlitKernel::AcquireWriteIndex",
+	"hsa_signal_wait_*", "hsa_amd_signal_wait_*", "hsaKmtWaitOn*",
+	"ncclStrongStreamSynchronize", "commDestroySync",
+}
+
+// peerWaits are the functions in which a collective library waits for other ranks.
+var peerWaits = []string{"bootstrapAllGather", "bootstrapBarrier", "bootstrapRecv", "bootstrapInit", "bootstrapIntraNode*"}
+
+// hostWork holds words from the names of functions that load or compile device code, or start the runtime.
+var hostWork = [...]string{
+	"codeobj", "fatbin", "comgr", "loader", "loadmodule", "moduleload", "libraryload", "loadkernel", "loadprogram",
+	"loadcode", "buildprogram", "program::", "statco", "dynco", "executable", "compile", "jit", "elf::", "dlopen", "dlmap",
+	"hip::init", "runtime::init", "runtime::load", "hsainit", "cuinit",
+}
+
+// hostWorkFiles are the compilers that a runtime calls.
+var hostWorkFiles = []string{"libamd_comgr", "libhiprtc", "libLLVM", "libclang", "libnvidia", "libnvrtc", "libnvJitLink"}
