@@ -1,0 +1,101 @@
+package procfile
+
+import (
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxSize bounds every read; the maps of a process at the kernel's limit fit.
+const maxSize = 32 << 20
+
+// Dir returns the folder of a process or thread.
+func Dir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
+
+// TaskDir returns the folder of one thread of a process.
+func TaskDir(pid, tid int) string { return Dir(pid) + "/task/" + strconv.Itoa(tid) }
+
+// Read returns a file's contents.
+func Read(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var text []byte
+	for len(text) < maxSize {
+		text = slices.Grow(text, max(4096, len(text)))
+		n, err := unix.Read(fd, text[len(text):cap(text)])
+		if n <= 0 {
+			return text, err
+		}
+		text = text[:len(text)+n]
+	}
+	return text, nil
+}
+
+// A Folder reads files that the kernel hands over in one piece.
+type Folder struct {
+	fd     int
+	buffer [8192]byte
+}
+
+// Open opens a folder of /proc.
+func Open(path string) (*Folder, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &Folder{fd: fd}, nil
+}
+
+// Close releases the folder.
+func (f *Folder) Close() { _ = unix.Close(f.fd) }
+
+// Read returns a file's contents, which are valid until the next call.
+func (f *Folder) Read(name string) ([]byte, error) {
+	fd, err := unix.Openat(f.fd, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	n, err := unix.Read(fd, f.buffer[:])
+	_ = unix.Close(fd)
+	return f.buffer[:max(n, 0)], err
+}
+
+// Numbers lists, in order, up to limit entries of a folder whose names are numbers.
+func Numbers(path string, limit int) (numbers []int, cut bool) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, false
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	for err == nil && len(numbers) <= limit {
+		var names []string
+		names, err = dir.Readdirnames(1024)
+		for _, name := range names {
+			if n, err := strconv.Atoi(name); err == nil {
+				numbers = append(numbers, n)
+			}
+		}
+	}
+	cut = len(numbers) > limit
+	numbers = numbers[:min(len(numbers), limit)]
+	slices.Sort(numbers)
+	return slices.Compact(numbers), cut
+}
+
+// ReadStat reads the stat file of a process.
+func ReadStat(pid int) (Stat, bool) {
+	text, _ := Read(Dir(pid) + "/stat")
+	return ParseStat(text)
+}
+
+// ReadStatus reads the status file in dir; it is zero if that has gone.
+func ReadStatus(dir string) Status {
+	text, _ := Read(dir + "/status")
+	return ParseStatus(text)
+}

@@ -1,0 +1,8 @@
+//go:build linux
+
+package shim
+
+import _ "embed"
+
+//go:embed shim_amd64.so
+var object string

@@ -1,0 +1,108 @@
+package procpoll
+
+import (
+	"bytes"
+	"strconv"
+	"time"
+
+	"github.com/hangwatch/hangwatch/internal/procfile"
+)
+
+// List is [Tree.Take] without the threads.
+//
+// It reads the parent of every process on the machine. The children files
+// would cost a read for each thread, and not every kernel has them.
+func (t Tree) List(previous *Sample) *Sample {
+	if previous == nil {
+		previous = &Sample{}
+	}
+	sample := &Sample{Time: time.Now(), outsiders: map[int]bool{}}
+	proc, err := procfile.Open("/proc")
+	if err != nil {
+		return sample
+	}
+	defer proc.Close()
+
+	pids, _ := procfile.Numbers("/proc", 1<<22)
+	var candidates []Process
+	var root Process
+	for _, pid := range pids {
+		if previous.outsiders[pid] {
+			sample.outsiders[pid] = true
+			continue
+		}
+		text, _ := proc.Read(strconv.Itoa(pid) + "/stat")
+		stat, ok := procfile.ParseStat(text)
+		if !ok {
+			continue
+		}
+		p := Process{PID: pid, PPID: stat.PPID, Name: stat.Name, Started: stat.Started}
+		if stat.State == 'Z' && stat.Threads <= 1 {
+			p.Zombie, p.WaitStatus = true, stat.WaitStatus
+		}
+		if pid == t.Root {
+			root = p
+		}
+		candidates = append(candidates, p)
+	}
+
+	known := map[int]time.Duration{}
+	for _, p := range previous.Processes {
+		known[p.PID] = p.Started
+	}
+	members := map[int]bool{}
+	for _, p := range candidates {
+		started, seen := known[p.PID]
+		young := p.Started > root.Started || p.Started == root.Started && p.PID > root.PID
+		members[p.PID] = p.PID == t.Root || seen && started == p.Started ||
+			young && (t.Adopter != 0 && p.PPID == t.Adopter || t.marks(p.PID))
+		if p.Started < root.Started {
+			sample.outsiders[p.PID] = true // older than the root, so never its descendant
+		}
+	}
+	sample.Processes = parentsFirst(candidates, members, t.Root)
+	if len(sample.Processes) > maxProcesses {
+		sample.Processes, sample.Cut = sample.Processes[:maxProcesses], true
+	}
+	return sample
+}
+
+func (t Tree) marks(pid int) bool {
+	if t.Marker == "" {
+		return false
+	}
+	environ, _ := procfile.Read(procfile.Dir(pid) + "/environ")
+	return bytes.Contains(environ, []byte(t.Marker))
+}
+
+// parentsFirst returns the members and their descendants, the root leading.
+func parentsFirst(all []Process, members map[int]bool, root int) []Process {
+	children := map[int][]Process{}
+	for _, p := range all {
+		children[p.PPID] = append(children[p.PPID], p)
+	}
+	var order []Process
+	placed := map[int]bool{}
+	var place func(Process)
+	place = func(p Process) {
+		if placed[p.PID] {
+			return
+		}
+		placed[p.PID] = true
+		order = append(order, p)
+		for _, child := range children[p.PID] {
+			place(child)
+		}
+	}
+	for _, p := range all {
+		if p.PID == root {
+			place(p)
+		}
+	}
+	for _, p := range all {
+		if members[p.PID] && !members[p.PPID] {
+			place(p)
+		}
+	}
+	return order
+}
