@@ -1,0 +1,140 @@
+package output
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+const (
+	maxFaults  = 16
+	maxMessage = 600
+	maxName    = 1024
+)
+
+// faults collects the GPU errors that the output reports.
+type faults struct {
+	seen  []fault
+	agent agent
+	// wanted is how many more lines must be read though they hold no keyword.
+	wanted int
+
+	announced announcement
+	// sanitized is a compute-sanitizer error whose kernel is yet to be named.
+	sanitized *fault
+}
+
+type fault struct {
+	report.Fault
+	signature *signature
+}
+
+func (f *faults) clone() *faults {
+	c := *f
+	c.seen, c.agent = slices.Clone(f.seen), f.agent.clone()
+	if f.sanitized != nil {
+		c.sanitized = new(*f.sanitized)
+	}
+	return &c
+}
+
+func (f *faults) want(lines int) { f.wanted = max(f.wanted, lines) }
+
+// read takes a line that holds a keyword or was wanted. The rest of an unfinished one may still come.
+func (f *faults) read(line string, at report.Seconds, unfinished bool) {
+	f.wanted = max(f.wanted-1, 0)
+	f.announced.age()
+	if lines, ok := f.agent.read(line, at, unfinished); ok {
+		f.want(lines)
+		return
+	}
+	if f.readSanitizerFrame(line) {
+		return
+	}
+	if f.announced.read(line) {
+		f.want(announcementLines)
+		return
+	}
+
+	message := withoutTestNames(line)
+	sig, position := classify(message)
+	if sig == nil {
+		return
+	}
+	// In a long line, keep the part that matched.
+	if from := min(position, len(message)) - maxMessage/2; from > 0 && len(message) > maxMessage {
+		message = "…" + strings.ToValidUTF8(message[from:], "")
+	}
+	found := fault{report.Fault{Class: sig.class, Message: shorten(strings.TrimSpace(message), maxMessage), Count: 1, At: at}, sig}
+	f.endSanitizerError()
+	if strings.Contains(line, sanitizerPrefix) && !strings.Contains(line, "Program hit") {
+		f.sanitized = &found
+		f.want(sanitizerLines)
+		return
+	}
+	if sig.class == memoryFault || sig.class == gpuHang {
+		found.Kernel = shorten(f.announced.kernelOf(line), maxName)
+	}
+	f.add(found)
+}
+
+func (f *faults) endSanitizerError() {
+	if f.sanitized != nil {
+		f.add(*f.sanitized)
+		f.sanitized = nil
+	}
+}
+
+// add folds a fault into an earlier one with its wording and kernel or, past the limit, its class.
+func (f *faults) add(found fault) {
+	i := slices.IndexFunc(f.seen, func(old fault) bool { return old.signature == found.signature && old.Kernel == found.Kernel })
+	if i < 0 && len(f.seen) >= maxFaults {
+		i = slices.IndexFunc(f.seen, func(old fault) bool { return old.Class == found.Class && !old.signature.vague })
+	}
+	if i < 0 {
+		f.seen = append(f.seen, found)
+		return
+	}
+	f.seen[i].Count++
+	f.seen[i].At = found.At
+}
+
+// list ends the collection and returns the faults in the order in which they first came.
+func (f *faults) list() []report.Fault {
+	f.endSanitizerError()
+	precise := slices.ContainsFunc(f.seen, func(one fault) bool { return !one.signature.vague })
+	var list []report.Fault
+	for _, one := range f.seen {
+		if !one.signature.vague || !precise {
+			list = append(list, one.Fault)
+		}
+	}
+	return list
+}
+
+// classify returns the first signature that the line matches, and where.
+func classify(line string) (*signature, int) {
+	if keywordFilter().index([]byte(line)) < 0 {
+		return nil, 0
+	}
+	line = strings.ToLower(line)
+	for i := range signatures {
+		sig := &signatures[i]
+		at := indexWordStart(line, sig.phrase)
+		if at < 0 || isWord(sig.phrase, len(sig.phrase)-1) && isWord(line, at+len(sig.phrase)) {
+			continue
+		}
+		if sig.with != nil && !hasWordStart(line, sig.with) && !hasWordStart(line, sig.orWith) {
+			continue
+		}
+		denied := slices.ContainsFunc(denials[:], func(word string) bool {
+			return strings.HasSuffix(line[:at], word) && !isWord(line, at-len(word)-1)
+		})
+		if denied || containsAny(line, quotations[:]) {
+			break
+		}
+		return sig, at
+	}
+	return nil, 0
+}

@@ -1,0 +1,182 @@
+package output
+
+import (
+	"bytes"
+	"strings"
+)
+
+// SameLine reports whether two lines are equal but for their timestamps and elapsed times.
+func SameLine(a, b string) bool { return a == b || timeless(a) == timeless(b) }
+
+// timeMark stands for a time in a timeless line.
+const timeMark = '\x00'
+
+// timeless returns the line with a mark for each run of times, and single spaces.
+func timeless(line string) string {
+	var space [256]byte
+	key := space[:0]
+	for i := 0; i < len(line); {
+		c := line[i]
+		switch {
+		case c == ' ' || c == '\t':
+			if n := len(key); n > 0 && key[n-1] != ' ' && key[n-1] != '[' {
+				key = append(key, ' ')
+			}
+			i++
+		case !isDigit(c):
+			key = append(key, c)
+			i++
+		default:
+			n := timeLength(line, i)
+			if n == 0 {
+				n = digits(line[i:])
+				key = append(key, line[i:i+n]...)
+			} else {
+				key = append(withoutDay(key), timeMark)
+			}
+			i += n
+		}
+	}
+	return string(bytes.TrimSuffix(key, []byte(" ")))
+}
+
+// withoutDay trims what comes before a time and belongs to it: another time,
+// glog's "I0105 " but for its letter, or syslog's "Mon Jan 5 ".
+func withoutDay(key []byte) []byte {
+	rest := bytes.TrimSuffix(key, []byte(" "))
+	if n := len(rest); n > 0 && rest[n-1] == timeMark {
+		return rest[:n-1]
+	}
+	before := bytes.TrimRight(rest, "0123456789")
+	switch day, n := len(rest)-len(before), len(before); {
+	case day >= 3 && n > 0 && strings.IndexByte("IWEF", before[n-1]) >= 0 && (n == 1 || !isLetter(before[n-2])):
+		return before
+	case day == 1 || day == 2:
+		if month, ok := cutName(before, "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec "); ok {
+			weekday, _ := cutName(month, "Mon Tue Wed Thu Fri Sat Sun ")
+			return weekday
+		}
+	}
+	return key
+}
+
+// cutName cuts a suffix of three letters and a space that is one of names.
+func cutName(key []byte, names string) ([]byte, bool) {
+	if n := len(key) - 4; n >= 0 && key[n+3] == ' ' && bytes.Contains([]byte(names), key[n:]) {
+		return key[:n], true
+	}
+	return key, false
+}
+
+// timeLength returns the length of the time that starts with the digit at line[i], or 0.
+func timeLength(line string, i int) int {
+	s := line[i:]
+	if isWord(line, i-1) {
+		// Only "1m30s" and "2026-01-05T10:00" go on after a letter, and they are read whole.
+		return 0
+	}
+	if n := dateLength(s); n > 0 {
+		if len(s) > n+1 && (s[n] == 'T' || s[n] == '_' || s[n] == '-' || s[n] == ':') {
+			if clock := clockLength(s[n+1:]); clock > 0 {
+				return n + 1 + clock
+			}
+		}
+		return n
+	}
+	// A clock is not the "12:34" of "file.c:12:34".
+	if n := clockLength(s); n > 0 && (i == 0 || line[i-1] != ':' || n >= len("10:00:00")) {
+		return n
+	}
+	if n := durationLength(s); n > 0 {
+		return n
+	}
+
+	whole, n := digits(s), numberLength(s)
+	if isWord(s, n) {
+		return 0
+	}
+	decimals := max(n-whole-1, 0)
+	if s[0] == '1' && (whole == 10 || whole == 13 || whole == 16 || whole == 19) && s[1] >= '5' {
+		return n // seconds since 1970, or their thousandths
+	}
+	if decimals == 0 {
+		return 0
+	}
+	before, after := strings.TrimRight(line[:i], " +"), s[n:]
+	if strings.HasSuffix(before, "[") && strings.HasPrefix(after, "]") && (len(before) == 1 || decimals >= 3) {
+		return n
+	}
+	if after = strings.TrimLeft(after, ": "); before == "" && decimals >= 3 && after != "" && (isLetter(after[0]) || after[0] == '[') {
+		return n
+	}
+	return 0
+}
+
+// shaped returns the length of shape if s starts with it, where 9 stands for any digit, or else 0.
+func shaped(s, shape string) int {
+	if len(s) < len(shape) {
+		return 0
+	}
+	for i := range len(shape) {
+		if shape[i] == '9' && !isDigit(s[i]) || shape[i] != '9' && s[i] != shape[i] {
+			return 0
+		}
+	}
+	return len(shape)
+}
+
+func firstShape(s string, shapes ...string) int {
+	for _, shape := range shapes {
+		if n := shaped(s, shape); n > 0 && digits(s[n:]) == 0 {
+			return n
+		}
+	}
+	return 0
+}
+
+func dateLength(s string) int { return firstShape(s, "9999-99-99", "9999/99/99", "99/99/9999") }
+
+func clockLength(s string) int {
+	n := firstShape(s, "99:99:99", "9:99:99", "99:99")
+	if n == 0 {
+		return 0
+	}
+	if n+1 < len(s) && strings.IndexByte(".,:", s[n]) >= 0 && isDigit(s[n+1]) {
+		n += 1 + digits(s[n+1:])
+	}
+	return n + firstShape(s[n:], "Z", "+99:99", "-99:99", "+9999", "-9999")
+}
+
+func numberLength(s string) int {
+	n := digits(s)
+	if n > 0 && n+1 < len(s) && s[n] == '.' && isDigit(s[n+1]) {
+		n += 1 + digits(s[n+1:])
+	}
+	return n
+}
+
+// timeUnits may follow a number. A progress bar's rate is here too: it changes with time alone.
+var timeUnits = [...]string{
+	"s/it", "it/s", "ns", "us", "µs", "ms", "msec", "usec", "s", "sec", "secs", "second", "seconds",
+	"milliseconds", "microseconds", "min", "mins", "minute", "minutes", "hour", "hours",
+}
+
+// durationLength reads "12.3s", "250 ms" or "1m30s".
+func durationLength(s string) int {
+	n := numberLength(s)
+	if n == 0 || n == len(s) {
+		return 0
+	}
+	if (s[n] == 'm' || s[n] == 'h') && (n+1 == len(s) || !isLetter(s[n+1])) {
+		return n + 1 + durationLength(s[n+1:min(len(s), 32+n)])
+	}
+	if s[n] == ' ' {
+		n++
+	}
+	for _, unit := range timeUnits {
+		if n < len(s) && s[n] == unit[0] && strings.HasPrefix(s[n:], unit) && !isWord(s, n+len(unit)) {
+			return n + len(unit)
+		}
+	}
+	return 0
+}
