@@ -91,14 +91,18 @@ type Wait struct {
 	Kind WaitKind `json:"kind"`
 	// Object names it: a lock's symbol, a path, an address, a goroutine's wait reason.
 	Object string `json:"object,omitempty"`
-	// Holders are the threads that can end the wait; any one of them is enough.
-	Holders []int `json:"holders,omitempty"`
+	// Holder is the thread that owns the lock, or whose end is awaited.
+	Holder int `json:"holder,omitempty"`
+	// Processes are those at the other end. Any thread of any of them may end the wait.
+	Processes []int `json:"processes,omitempty"`
 	// Outsiders describes those outside the tree that can end it too.
 	Outsiders []string `json:"outsiders,omitempty"`
 	// Lost explains why nobody can: the owner has exited, or stayed behind in a fork.
 	Lost string `json:"lost,omitempty"`
 	// Timed waits end by themselves.
 	Timed bool `json:"timed,omitempty"`
+	// Length is that of a sleep, where it could be read.
+	Length Seconds `json:"length,omitempty"`
 	// Confirmed says that the thread did not run while the rest was read, and
 	// that what was read passed every check.
 	Confirmed bool `json:"confirmed,omitempty"`
