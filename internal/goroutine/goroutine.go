@@ -106,8 +106,8 @@ func (p *process) live() (records []record, cut error) {
 	return records, cut
 }
 
-// steady unwinds the goroutines, and keeps a stack only if its goroutine is
-// in the same place afterwards.
+// steady unwinds the goroutines, and keeps a stack only if a second look
+// finds the same. One that moves meanwhile can seem to make calls that it never made.
 func (p *process) steady(records []record) []G {
 	var gs []G
 	for try := 1; len(records) > 0; try++ {
@@ -120,7 +120,7 @@ func (p *process) steady(records []record) []G {
 		var moved []record
 		for i, before := range records {
 			switch now := p.record(before.addr); {
-			case now == before:
+			case now == before && (now.state == "running" || slices.Equal(read[i].Frames, p.frames(now))):
 				gs = append(gs, read[i])
 			case now.state == "": // it has ended
 			case try < maxTries:

@@ -10,7 +10,7 @@ import (
 type layout struct {
 	g struct {
 		low, high, m, sp, pc, self, syscallSP, syscallPC uint64
-		status, id, reason, start, waiting               uint64
+		status, id, reason, turns, start, waiting        uint64
 	}
 	m     struct{ tid, current, vdsoSP, vdsoPC uint64 }
 	sudog struct{ g, next, channel uint64 }
@@ -84,6 +84,7 @@ func (p *process) readLayout(g uint64) (err error) {
 		{g, "atomicstatus", &p.g.status},
 		{g, "goid", &p.g.id},
 		{g, "waitreason", &p.g.reason},
+		{g, "trackingSeq", &p.g.turns},
 		{g, "startpc", &p.g.start},
 		{g, "waiting", &p.g.waiting},
 		{m, "procid", &p.m.tid},

@@ -21,9 +21,11 @@ type record struct {
 	// state is empty for a dead goroutine and for garbage.
 	state  string
 	reason byte
-	tid    int
-	start  uint64
-	stack  bounds
+	// turns counts, modulo 256, the times that it has stopped running.
+	turns byte
+	tid   int
+	start uint64
+	stack bounds
 	// sp and pc are where it left its stack; stale or 0 while it runs.
 	sp, pc  uint64
 	waiting uint64
@@ -37,6 +39,7 @@ func (p *process) record(addr uint64) record {
 		addr:    addr,
 		id:      p.word(addr + p.g.id),
 		reason:  byte(p.word(addr + p.g.reason)),
+		turns:   byte(p.word(addr + p.g.turns)),
 		start:   p.word(addr + p.g.start),
 		stack:   bounds{p.word(addr + p.g.low), p.word(addr + p.g.high)},
 		sp:      p.word(addr + p.g.sp),
