@@ -168,3 +168,6 @@ func (f *File) bias(m Mapping) (uint64, error) {
 	}
 	return 0, fmt.Errorf("no segment of the file is at offset %#x", m.Offset)
 }
+
+// Entry returns the address at which the program starts, or 0.
+func (f *File) Entry() uint64 { return f.elf.Entry }

@@ -10,6 +10,8 @@ import (
 // A Module is a file at its place in a process. It is safe for concurrent use.
 type Module struct {
 	Path string
+	// Mapping is where its code is.
+	Mapping Mapping
 	// Bias is added to an address of the file to get one of the process.
 	Bias uint64
 	File *File

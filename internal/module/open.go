@@ -21,7 +21,7 @@ var ErrWrongFile = errors.New("not the file that the process had loaded")
 
 // load opens the module whose code is mapping i.
 func (s *Space) load(i int) (*Module, error) {
-	m := &Module{Path: s.maps[i].Path, space: s}
+	m := &Module{Path: s.maps[i].Path, Mapping: s.maps[i], space: s}
 	var err error
 	if m.Path == vdso {
 		m.File, err = s.copyVDSO(s.maps[i])
