@@ -115,11 +115,18 @@ func (f *faults) list() []report.Fault {
 
 // classify returns the first signature that the line matches, and where.
 func classify(line string) (*signature, int) {
-	if keywordFilter().index([]byte(line)) < 0 {
-		return nil, 0
-	}
-	line = strings.ToLower(line)
+	var present [len(signatures)]bool
+	keywordFilter().search([]byte(line), func(keyword, _ int) bool {
+		if keyword < len(present) {
+			present[keyword] = true
+		}
+		return true
+	})
 	for i := range signatures {
+		if !present[i] {
+			continue
+		}
+		line = strings.ToLower(line)
 		sig := &signatures[i]
 		at := indexWordStart(line, sig.phrase)
 		if at < 0 || isWord(sig.phrase, len(sig.phrase)-1) && isWord(line, at+len(sig.phrase)) {

@@ -2,126 +2,157 @@ package output
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"strings"
 )
 
 // A filter finds any of many keywords at several gigabytes a second.
 //
-// It hashes only every fourth group of four bytes. Wherever a keyword lies, one
-// of the four groups that start at four successive bytes of it is among them,
-// so a keyword needs at least seven bytes.
+// It cuts the text into groups of four bytes and looks up the hash of each.
+// Wherever a keyword lies, seven of its bytes cover one whole group, and eleven
+// cover two in a row. Only there is the text compared with the keyword.
 type filter struct {
-	// slots holds, for each hash, 1 + the index in buckets of the groups with that hash.
-	slots   [1 << hashBits]uint16
-	buckets [][]group
+	// marks says what a group may be. Bit 4 is a group with none before it. Bits 1 to 3
+	// are the first group of a pair, and bits 5 to 7 its second, in one of three sets.
+	marks [1 << hashBits]uint8
+	// chains and group.next hold 1 + an index of groups, by the low bits of the hash.
+	chains   [512]uint16
+	groups   []group
+	keywords []keyword
 }
 
-// A group is four bytes of a keyword.
-type group struct {
-	folded  uint32
-	offset  int
-	keyword string
+type keyword struct {
+	text string
 	// anyCase is set for a keyword that has no capitals.
 	anyCase bool
 }
 
+// A group is the four bytes of a keyword at which it is compared.
+type group struct {
+	folded                uint32
+	keyword, offset, next uint16
+}
+
 const (
-	hashBits   = 14
-	minKeyword = 7
-	// caseBits makes capitals equal to small letters, and some other bytes equal too.
-	caseBits = 0x2020202020202020
+	hashBits     = 15
+	shortKeyword = 7
+	longKeyword  = 11
+	blockSize    = 32
 )
+
+// fold makes capitals equal to small letters, and some other bytes equal too.
+func fold(p []byte) uint32 { return binary.LittleEndian.Uint32(p) | 0x20202020 }
 
 func hash(folded uint32) uint32 { return folded * 0x9e3779b1 >> (32 - hashBits) }
 
+// newFilter takes keywords of at least seven bytes.
 func newFilter(keywords []string) *filter {
-	f := &filter{buckets: make([][]group, 0, 4*len(keywords))}
-	for _, keyword := range keywords {
-		first, anyCase := rarestPart(keyword), keyword == strings.ToLower(keyword)
-		for offset := first; offset < first+4; offset++ {
-			folded := binary.LittleEndian.Uint32([]byte(keyword[offset:offset+4])) | caseBits>>32
-			slot := &f.slots[hash(folded)]
-			if *slot == 0 {
-				f.buckets = append(f.buckets, nil)
-				*slot = uint16(len(f.buckets))
+	f := &filter{groups: make([]group, 0, 4*len(keywords)), keywords: make([]keyword, len(keywords))}
+	for k, text := range keywords {
+		f.keywords[k] = keyword{text, text == strings.ToLower(text)}
+		end := rarestEnd(text)
+		for offset := end - shortKeyword; offset+4 <= end; offset++ {
+			set := 0
+			if offset >= 4 {
+				set = 1 + len(f.groups)%3
+				f.marks[hash(fold([]byte(text[offset-4:offset])))] |= 1 << set
 			}
-			f.buckets[*slot-1] = append(f.buckets[*slot-1], group{folded, offset, keyword, anyCase})
+			folded := fold([]byte(text[offset : offset+4]))
+			f.marks[hash(folded)] |= 0x10 << set
+			chain := f.chain(folded)
+			f.groups = append(f.groups, group{folded, uint16(k), uint16(offset), *chain})
+			*chain = uint16(len(f.groups))
 		}
 	}
 	return f
 }
 
-// commonWords are frequent in any log, so that their groups would raise many false alarms.
-const commonWords = "      error: failed to memory kernel launch timeout device stream test info with the of in for " +
-	"cuda hip gpu rank time allocation operation status address waiting ====== ------ 0x0000 "
-
-// rarestPart returns where the seven bytes start that are least like common words.
-func rarestPart(keyword string) int {
-	keyword = strings.ToLower(keyword)
-	best, fewest := 0, len(keyword)
-	for first := 0; first+minKeyword <= len(keyword) && fewest > 0; first++ {
-		common := 0
-		for offset := first; offset < first+4; offset++ {
-			if strings.Contains(commonWords, keyword[offset:offset+4]) {
-				common++
+// rarestEnd returns the end of the eleven bytes of a keyword that other text is least
+// likely to share. Single words are common, so it takes those that span the most.
+func rarestEnd(text string) int {
+	best, most := len(text), 0
+	for end := len(text); end >= longKeyword; end-- {
+		gaps := 0
+		for i := end - longKeyword + 2; i < end-2; i++ {
+			if !isLetter(text[i]) && text[i] != text[i-1] {
+				gaps++
 			}
 		}
-		if common < fewest {
-			best, fewest = first, common
+		if gaps > most {
+			best, most = end, gaps
 		}
 	}
 	return best
 }
 
-// index returns the start of a keyword in the first line of p that has one, or -1.
-func (f *filter) index(p []byte) int {
-	for i := 0; i+4 <= len(p); {
-		i += f.skip(p[i:])
-		for end := min(i+skipBlock, len(p)); i+4 <= end; i += 4 {
-			folded := binary.LittleEndian.Uint32(p[i:]) | caseBits>>32
-			slot := f.slots[hash(folded)]
-			if slot == 0 {
-				continue
-			}
-			for n := range f.buckets[slot-1] {
-				if g := &f.buckets[slot-1][n]; g.folded == folded && g.offset <= i && g.starts(p[i-g.offset:]) {
-					return i - g.offset
-				}
+func (f *filter) chain(folded uint32) *uint16 { return &f.chains[int(hash(folded))%len(f.chains)] }
+
+// search calls found with the number and place of each keyword in p, until it returns false.
+// Keywords come in the order of their ends, to within a group.
+func (f *filter) search(p []byte, found func(keyword, at int) bool) {
+	var previous uint64
+	for i := 0; i < len(p); i += blockSize {
+		var suspects uint64
+		if len(p)-i >= blockSize {
+			var skipped int
+			skipped, suspects, previous = f.skip(p[i:], previous)
+			i += skipped
+		} else {
+			var padded [blockSize]byte
+			copy(padded[:], p[i:])
+			_, suspects, _ = f.skip(padded[:], previous)
+		}
+		for suspects != 0 {
+			n := bits.TrailingZeros64(suspects) / 8
+			suspects &^= 0xff << (8 * n)
+			if at := i + 4*n; at+4 <= len(p) && !f.compare(p, at, found) {
+				return
 			}
 		}
 	}
-	return -1
 }
 
-const skipBlock = 32
-
-// skip returns the length of the leading blocks in which no hash is a keyword's.
-// Nearly all the time of a flood is spent here.
-func (f *filter) skip(p []byte) int {
-	slots, rest := &f.slots, p
-	for len(rest) > skipBlock {
-		a := binary.LittleEndian.Uint64(rest) | caseBits
-		b := binary.LittleEndian.Uint64(rest[8:]) | caseBits
-		c := binary.LittleEndian.Uint64(rest[16:]) | caseBits
-		d := binary.LittleEndian.Uint64(rest[24:]) | caseBits
-		if slots[hash(uint32(a))]|slots[hash(uint32(a>>32))]|slots[hash(uint32(b))]|slots[hash(uint32(b>>32))]|
-			slots[hash(uint32(c))]|slots[hash(uint32(c>>32))]|slots[hash(uint32(d))]|slots[hash(uint32(d>>32))] != 0 {
-			break
+// skip passes over the blocks without a suspect group, and stops at the last whole one.
+// It returns a byte for each group of that block in suspects and marks. previous
+// is the marks of the block before p. Nearly all the time of a flood is spent here.
+func (f *filter) skip(p []byte, previous uint64) (skipped int, suspects, marks uint64) {
+	table := &f.marks
+	for {
+		b := (*[blockSize]byte)(p[skipped:])
+		marks = uint64(table[hash(fold(b[0:]))]) | uint64(table[hash(fold(b[4:]))])<<8 |
+			uint64(table[hash(fold(b[8:]))])<<16 | uint64(table[hash(fold(b[12:]))])<<24 |
+			uint64(table[hash(fold(b[16:]))])<<32 | uint64(table[hash(fold(b[20:]))])<<40 |
+			uint64(table[hash(fold(b[24:]))])<<48 | uint64(table[hash(fold(b[28:]))])<<56
+		firsts := marks<<12 | previous>>52 | 0x1010101010101010
+		if suspects = marks & firsts & 0xf0f0f0f0f0f0f0f0; suspects != 0 || len(p)-skipped < 2*blockSize {
+			return skipped, suspects, marks
 		}
-		rest = rest[skipBlock:]
+		skipped, previous = skipped+blockSize, marks
 	}
-	return len(p) - len(rest)
 }
 
-func (g *group) starts(p []byte) bool {
-	if len(p) < len(g.keyword) {
+// compare looks for the keywords that have the group at p[at:].
+func (f *filter) compare(p []byte, at int, found func(keyword, at int) bool) bool {
+	folded := fold(p[at:])
+	for n := *f.chain(folded); n != 0; n = f.groups[n-1].next {
+		g := &f.groups[n-1]
+		start := at - int(g.offset)
+		if g.folded == folded && start >= 0 && f.keywords[g.keyword].starts(p[start:]) && !found(int(g.keyword), start) {
+			return false
+		}
+	}
+	return true
+}
+
+func (k *keyword) starts(p []byte) bool {
+	if len(p) < len(k.text) {
 		return false
 	}
-	if !g.anyCase {
-		return string(p[:len(g.keyword)]) == g.keyword
+	if !k.anyCase {
+		return string(p[:len(k.text)]) == k.text
 	}
-	for i := range len(g.keyword) {
-		if p[i]|0x20 != g.keyword[i]|0x20 {
+	for i := range len(k.text) {
+		if p[i]|0x20 != k.text[i]|0x20 {
 			return false
 		}
 	}

@@ -11,8 +11,8 @@ import (
 // so it is done in full for a burst and for a steady trickle. In a flood, lines
 // are only counted, and the newest are followed at intervals.
 const (
-	burstCost        = 4 << 20 // in bytes
-	costPerSecond    = 1 << 20
+	burstCost        = 1 << 20 // in bytes
+	costPerSecond    = 512 << 10
 	costPerLine      = 64
 	sampleInterval   = 20 * time.Millisecond
 	backlogPerLine   = 256 // bytes kept for each line of the tail

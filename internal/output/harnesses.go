@@ -15,11 +15,11 @@ const (
 )
 
 var harnessKeywords = [...]string{
-	googleTestRun, googleTestOK, googleTestFailed, googleTestSkip, googleTestRule,
+	"[ RUN  ", "  OK ] ", googleTestRule, // four spaces in a keyword would make every indented line a suspect
 	"<TestCase name=", "</TestCase>", "##teamcity[test",
-	"  Start ", " Test #", " Test  ", " MemCheck ", "% tests passed", "Test project ",
+	"    Start ", " Test #", " Test  ", " MemCheck ", "% tests passed", "Test project ",
 	".py::te", "scheduling tests via", " ======", "PASSED ", "PASSED\n", "PASSED\r", "PASSED\x1b", "FAILED ", "FAILED\n", "FAILED\r", "FAILED\x1b",
-	"SKIPPED", "] XFAIL", "] XPASS", "] ERROR ", "] RERUN",
+	"SKIPPED", " XFAIL ", " XPASS ", "%] ERROR ", "ERROR\x1b[0m ", " RERUN ",
 	goRun, goPause, goContinue, goName, goPass, goFail, goSkip, "exit status ",
 }
 

@@ -5,7 +5,7 @@ import "strings"
 // A log names many kernels, and the last of them is often not the one that
 // faulted. Only the forms in this file are printed because of a fault.
 
-var kernelKeywords = [...]string{"Kernel Name: ", "Kernel '"}
+var kernelKeywords = [...]string{"Kernel Name: ", "Kernel 'omp ", "OFFLOAD ERROR: Kernel '"}
 
 // announcementLines is how soon after an announcement its fault comes. A launch trace may lie between.
 const announcementLines = 48
@@ -30,7 +30,10 @@ func (a *announcement) read(line string) bool {
 		_, name, _ = strings.Cut(line, "Kernel Name: ")
 		name = strings.TrimSpace(name)
 	}
-	if sig, _ := classify(line); name == "" || sig != nil {
+	if name == "" {
+		return false
+	}
+	if sig, _ := classify(line); sig != nil {
 		return false
 	}
 	if a.linesLeft > 0 && a.kernel != name {

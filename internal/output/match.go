@@ -15,12 +15,26 @@ const (
 
 var keywordFilter = sync.OnceValue(func() *filter { return newFilter(keywords()) })
 
+// keywords starts with the signatures' phrases, so that they keep their numbers.
 func keywords() []string {
-	words := slices.Concat(harnessKeywords[:], agentKeywords[:], kernelKeywords[:])
-	for _, s := range signatures {
-		words = append(words, s.phrase)
+	phrases := make([]string, len(signatures))
+	for i := range signatures {
+		phrases[i] = signatures[i].phrase
 	}
-	return words
+	return slices.Concat(phrases, agentKeywords[:], kernelKeywords[:], harnessKeywords[:])
+}
+
+// topics says which parsers have a keyword in a line.
+func topics(line []byte) (faults, tests bool) {
+	keywordFilter().search(line, func(keyword, _ int) bool {
+		if keyword < len(signatures)+len(agentKeywords)+len(kernelKeywords) {
+			faults = true
+		} else {
+			tests = true
+		}
+		return true
+	})
+	return faults, tests
 }
 
 // match searches p for faults and tests. Here a carriage return ends a line too,
@@ -55,10 +69,21 @@ func (st *Stream) match(p []byte) {
 // matchLines parses the lines that hold a keyword, and those that such a line asks to see after it.
 func (st *Stream) matchLines(p []byte) {
 	s := st.scanner
+	if first := firstBreak(p) + 1; s.faults.wanted == 0 && first > 0 && first < len(p) && bytes.HasPrefix(p, p[first:]) {
+		// One line over and over is the commonest flood.
+		if aboutFaults, aboutTests := topics(p[:first]); !aboutFaults && !aboutTests {
+			return
+		}
+	}
 	for len(p) > 0 {
 		hit := 0
 		if s.faults.wanted == 0 {
-			if hit = keywordFilter().index(p); hit < 0 {
+			hit = -1
+			keywordFilter().search(p, func(_, at int) bool {
+				hit = at
+				return false
+			})
+			if hit < 0 {
 				return
 			}
 		}
@@ -67,8 +92,12 @@ func (st *Stream) matchLines(p []byte) {
 		if end := firstBreak(p[hit:to]); end >= 0 {
 			to = hit + end + 1
 		}
-		if line := plain(p[from:to]); line != "" {
+		line := plain(p[from:to])
+		aboutFaults, aboutTests := topics(p[from:to])
+		if aboutTests {
 			s.tests.read(line, st.lastAt)
+		}
+		if aboutFaults || s.faults.wanted > 0 && line != "" {
 			s.faults.read(line, s.since(st.lastAt), false)
 		}
 		p = p[to:]
