@@ -35,7 +35,7 @@ func (t *tests) readPytest(line string, now time.Time) bool {
 		}
 	case strings.HasPrefix(line, "=") && strings.HasSuffix(line, "==") && strings.Contains(line, " ="):
 		t.readPytestHeading(strings.Trim(line, "= "))
-	case !t.xdist && statesOutcome(line):
+	case !t.xdist && strings.TrimSpace(line) != "ERROR" && statesOutcome(line): // a log line may have got that far
 		t.endAll(func(test) bool { return true })
 	default:
 		return false
