@@ -2,10 +2,13 @@ package module
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"strings"
 	"sync"
+
+	"github.com/hangwatch/hangwatch/internal/module/inflate"
 )
 
 const (
@@ -18,38 +21,62 @@ const (
 // A Stream is a debug section that is inflated only as far as it is read.
 // It is safe for concurrent use.
 type Stream struct {
+	name string
 	size uint64
 
-	mu     sync.Mutex
-	data   []byte
-	source *elf.Section // nil when data is all that there will be
-	reader io.Reader
-	err    error
+	mu   sync.Mutex
+	data []byte
+	// more returns a longer prefix. It is nil when data is all that there will be.
+	more func(n int) ([]byte, error)
+	err  error
 }
 
 // Stream returns a section such as ".debug_info"; it is empty if the file has none.
 func (f *File) Stream(name string) *Stream {
-	s := f.elf.Section(name)
-	compressed := s != nil && s.Flags&elf.SHF_COMPRESSED != 0
-	if s == nil {
-		if s = f.elf.Section(".z" + strings.TrimPrefix(name, ".")); s != nil {
-			// The old format's size is known once it is opened, which changes the header.
-			private := *s
-			s, compressed = &private, true
-			s.Open()
-		}
+	const headerSize, oldHeaderSize = 24, 12
+	section, old := f.elf.Section(name), false
+	if section == nil {
+		section, old = f.elf.Section(".z"+strings.TrimPrefix(name, ".")), true
 	}
-	switch {
-	case s == nil || s.Type == elf.SHT_NOBITS:
+	if section == nil || section.Type == elf.SHT_NOBITS {
 		return &Stream{}
-	case f.span(s.Offset, s.FileSize) == nil:
-		return &Stream{err: fmt.Errorf("%s lies outside the file", name)}
-	case !compressed:
-		return &Stream{size: s.FileSize, data: f.span(s.Offset, s.FileSize)}
-	case s.Size > min(maxInflated, maxRatio*s.FileSize+1<<20):
-		return &Stream{err: fmt.Errorf("%s claims to inflate to %d bytes", name, s.Size)}
 	}
-	return &Stream{size: s.Size, source: s}
+	s, stored := &Stream{name: name, size: section.Size}, f.span(section.Offset, section.FileSize)
+	switch {
+	case stored == nil:
+		return &Stream{err: fmt.Errorf("%s lies outside the file", name)}
+	case old && len(stored) > oldHeaderSize:
+		s.size = binary.BigEndian.Uint64(stored[len("ZLIB"):])
+		s.more = inflateZlib(stored[oldHeaderSize:], s.size)
+	case section.Flags&elf.SHF_COMPRESSED == 0 || len(stored) < headerSize:
+		s.size, s.data = section.FileSize, stored
+	case elf.CompressionType(stored[0]) == elf.COMPRESS_ZLIB:
+		s.more = inflateZlib(stored[headerSize:], s.size)
+	default:
+		s.more = inflateOther(section)
+	}
+	if s.more != nil && s.size > min(maxInflated, maxRatio*section.FileSize+1<<20) {
+		return &Stream{err: fmt.Errorf("%s claims to inflate to %d bytes", name, s.size)}
+	}
+	return s
+}
+
+func inflateZlib(stream []byte, size uint64) func(int) ([]byte, error) {
+	decoder := sync.OnceValue(func() *inflate.Decoder { return inflate.New(stream, int(size)) })
+	return func(n int) ([]byte, error) { return decoder().Prefix(n) }
+}
+
+func inflateOther(section *elf.Section) func(int) ([]byte, error) {
+	var data []byte
+	reader := section.Open()
+	return func(n int) ([]byte, error) {
+		if data == nil {
+			data = make([]byte, 0, section.Size)
+		}
+		_, err := io.ReadFull(reader, data[len(data):n])
+		data = data[:n]
+		return data, err
+	}
 }
 
 // Size returns the length of the whole section.
@@ -59,20 +86,12 @@ func (s *Stream) Size() uint64 { return s.size }
 func (s *Stream) Prefix(n uint64) []byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	have := uint64(len(s.data))
-	if s.source == nil || n <= have {
-		return s.data
-	}
-	if s.reader == nil {
-		s.reader, s.data = s.source.Open(), make([]byte, 0, s.size)
-	}
-	got, err := io.ReadFull(s.reader, s.data[have:min(max(n, have+inflateStep), s.size)])
-	s.data = s.data[:have+uint64(got)]
-	if err != nil {
-		s.err = fmt.Errorf("%s: %w", s.source.Name, err)
-	}
-	if err != nil || uint64(len(s.data)) == s.size {
-		s.source, s.reader = nil, nil
+	if have := uint64(len(s.data)); s.more != nil && n > have {
+		if data, err := s.more(int(min(max(n, have+inflateStep), s.size))); err != nil {
+			s.more, s.err = nil, fmt.Errorf("%s: %w", s.name, err)
+		} else if s.data = data; uint64(len(data)) == s.size {
+			s.more = nil
+		}
 	}
 	return s.data
 }
