@@ -64,7 +64,7 @@ var amdSignatures = []signature{
 	{match: "ring ... timeout ... signaled|ring ... timeout ... emitted|amdgpu_job_timedout ... timeout", class: ringTimeout, blame: either, explanation: ringStuck},
 
 	// Firmware errors that mention a reset.
-	{match: "mes ... unrecoverable|mes failed|mes ... failed to respon*", class: firmware, blame: machine, explanation: mesStuck},
+	{match: "mes ... unrecoverable|mes ring buffer is full|mes failed|mes ... failed to respon*", class: firmware, blame: machine, explanation: mesStuck},
 	{match: "cp might be in an unrecoverable state", class: firmware, blame: machine, explanation: queuesStuck},
 
 	// Hardware errors.
@@ -87,7 +87,7 @@ var amdSignatures = []signature{
 		explanation: "A stuck ring was reset and works again; the job that was on it is lost."},
 	{match: "ring ... reset fail*", class: reset, blame: either,
 		explanation: "Resetting one ring did not help, so the driver will reset the whole GPU."},
-	{match: "reset ... fail*|fail* ... reset|recovery failed|gpu recovery disabled|device wedged", class: reset, blame: machine,
+	{match: "reset ... fail*|gpu reset end with ret|fail* ... reset|recovery failed|gpu recovery disabled|device wedged", class: reset, blame: machine,
 		explanation: "The driver could not reset the GPU, which may stay unusable until the machine is restarted."},
 	{match: "vram is lost", class: reset, blame: either,
 		explanation: "A reset wiped the GPU's memory, so every program that was using it has lost its data."},
@@ -99,8 +99,9 @@ var amdSignatures = []signature{
 		explanation: "The driver could not load a firmware file; linux-firmware may be missing or too old for this GPU."},
 	{match: "dmcub|dmub|dmcu", and: failed, class: firmware, blame: either,
 		explanation: "The firmware of the display controller failed, which freezes screens but seldom stops compute work."},
-	{match: "mes|mes_v1*", and: failed, class: firmware, blame: machine, explanation: mesStuck},
-	{match: "not done with your previous|smu may be not in the right state|smu ... very unhappy|failed to send message|" +
+	{match: "mes|mes_v1*|amdgpu_mes_*", and: failed, class: firmware, blame: machine, explanation: mesStuck},
+	{match: "not done with your previous|smu may be not in the right state|smu ... very unhappy|smu response|smu unknown command|" +
+		"failed to send message|" +
 		"last message was failed|failed to send pre message|is timeout no response|failed to disable gfxoff|failed to enable gfxoff",
 		class: firmware, blame: machine, explanation: smuStuck},
 	{match: "smu|smc|pmfw|powerplay", and: failed, class: firmware, blame: machine, explanation: smuStuck},

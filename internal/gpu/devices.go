@@ -5,7 +5,6 @@ package gpu
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -106,9 +105,11 @@ func merge(devices []device, more device) []device {
 		d.MemoryUsed, d.MemoryTotal = more.MemoryUsed, more.MemoryTotal
 	}
 	// Sources name the same firmware differently, so their lists are not mixed.
-	if !hasFirmware(d.Device) && len(more.Firmware) > 0 {
-		maps.Copy(more.Firmware, d.Firmware)
-		d.Firmware = more.Firmware
+	listed := hasFirmware(d.Device)
+	for name, version := range more.Firmware {
+		if d.Firmware[name] == "" && (!listed || name == "vbios") {
+			setFirmware(&d.Device, name, version)
+		}
 	}
 	return devices
 }

@@ -23,10 +23,10 @@ func cudaCommands() []string {
 		count      int
 	}{{"warp", 32}, {"sm", 8}, {"device", 8}} {
 		for i := range sample.count {
-			commands = append(commands, fmt.Sprintf("cuda %s %d", sample.coordinate, i), focus, backtrace)
+			commands = append(commands, fmt.Sprintf("cuda %s %d lane 0", sample.coordinate, i), focus, backtrace)
 		}
 	}
-	return append(commands, "info cuda warps device all sm all")
+	return append(commands, "info cuda warps", "info cuda warps device any sm any")
 }
 
 var (

@@ -1,16 +1,26 @@
 package gpustack
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // A call is a kind of API call that can wait.
 type call struct {
 	patterns []string
 	hint     string
 	peers    bool
-	// mayWork says that the call also does lengthy work on the host, so being
-	// in it is no proof of a wait.
-	mayWork bool
+	waits    likelihood
 }
+
+// A likelihood says how far being in a call shows a wait, since some also do lengthy work on the host.
+type likelihood int
+
+const (
+	always likelihood = iota
+	mostly
+	seldom
+)
 
 const (
 	hintWork = "Work queued earlier has not finished: a kernel that never ends, a collective that a peer has not joined, " +
@@ -41,15 +51,15 @@ var calls = [...]call{
 		hint:     hintWork,
 	},
 	{
-		patterns: []string{"hipMemcpy*", "hipMemset*", "hipDrvMemcpy*"},
+		patterns: []string{"hipMemcpy", "hipMemset", "hipDrvMemcpy"},
 		hint: "A copy first waits for the kernels queued before it, so suspect those. " +
 			"If HSA_ENABLE_SDMA=0 ends the hang, it is the copy engine.",
-		mayWork: true,
+		waits: mostly,
 	},
 	{
-		patterns: []string{"cudaMemcpy*", "cudaMemset*", "cuMemcpy*", "cuMemset*"},
+		patterns: []string{"cudaMemcpy", "cudaMemset", "cuMemcpy", "cuMemset"},
 		hint:     "A copy first waits for the kernels queued before it, so suspect those. --gpu-debugger names the running kernel.",
-		mayWork:  true,
+		waits:    mostly,
 	},
 	{
 		patterns: []string{
@@ -59,16 +69,18 @@ var calls = [...]call{
 		},
 		hint: "Releasing memory or a context first waits for the device, so a kernel queued earlier, " +
 			"perhaps on another stream, has not finished. --gpu-debugger names it.",
-		mayWork: true,
+		waits: mostly,
 	},
 	{
 		patterns: []string{
-			"hipLaunch*Kernel*", "hipModuleLaunch*", "hipExtLaunch*", "hipExtModuleLaunchKernel", "hipGraphLaunch",
-			"cudaLaunch*Kernel*", "__cudaLaunchKernel*", "cudaGraphLaunch", "cuLaunch*Kernel*", "cuGraphLaunch",
+			"hipLaunchKernel", "hipLaunchKernelExC", "hipLaunchCooperativeKernel", "hipModuleLaunchKernel",
+			"hipModuleLaunchCooperativeKernel", "hipExtLaunchKernel", "hipExtModuleLaunchKernel", "hipGraphLaunch",
+			"cudaLaunchKernel", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel", "__cudaLaunchKernel", "cudaGraphLaunch",
+			"cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch",
 		},
 		hint: "A launch waits when the queue is full or launches are serialized, so this kernel or an earlier one " +
 			"has not finished. --gpu-debugger names it.",
-		mayWork: true,
+		waits: seldom,
 	},
 	{
 		patterns: []string{"hipStreamQuery", "hipEventQuery", "cudaStreamQuery", "cudaEventQuery", "cuStreamQuery", "cuEventQuery"},
@@ -117,13 +129,36 @@ var calls = [...]call{
 
 // findCall returns the kind of call that a bare name is, or nil.
 func findCall(name string) *call {
-	name = apiName(name)
+	name = copyFamily(apiName(name))
 	for i := range calls {
 		if matchAny(calls[i].patterns, name) {
 			return &calls[i]
 		}
 	}
 	return nil
+}
+
+// copyVariants are the words that may follow Memcpy or Memset in an API's name.
+var copyVariants = [...]string{
+	"Async", "2D", "3D", "D8", "D16", "D32", "D2D8", "D2D16", "D2D32", "Peer", "Batch", "Param", "Unaligned", "WithStream",
+	"To", "From", "Symbol", "Array", "HtoD", "DtoH", "DtoD", "HtoA", "AtoH", "DtoA", "AtoD", "AtoA",
+}
+
+// copyFamily reduces a name such as cuMemcpyDtoHAsync to cuMemcpy, and leaves any other alone.
+func copyFamily(name string) string {
+	start := max(strings.Index(name, "Memcpy"), strings.Index(name, "Memset"))
+	if start < 0 {
+		return name
+	}
+	family, rest := name[:start+len("Memcpy")], name[start+len("Memcpy"):]
+	for rest != "" {
+		i := slices.IndexFunc(copyVariants[:], func(word string) bool { return strings.HasPrefix(rest, word) })
+		if i < 0 {
+			return name
+		}
+		rest = rest[len(copyVariants[i]):]
+	}
+	return family
 }
 
 // apiName drops the namespace in which a runtime implements its API.
@@ -154,7 +189,8 @@ var peerWaits = []string{"bootstrapAllGather", "bootstrapBarrier", "bootstrapRec
 // hostWork holds words from the names of functions that load or compile device code, or start the runtime.
 var hostWork = [...]string{
 	"codeobj", "fatbin", "comgr", "loader", "loadmodule", "moduleload", "libraryload", "loadkernel", "loadprogram",
-	"loadcode", "buildprogram", "program::", "statco", "dynco", "executable", "compile", "jit", "elf::", "dlopen", "dlmap",
+	"loadcode", "buildprogram", "program::", "statco", "dynco", "executable", "compile", "jit", "elf::", "elfio", "parse", "reloc", "metadata", "loadbinary", "loadimage",
+	"dlopen", "dlmap",
 	"hip::init", "runtime::init", "runtime::load", "hsainit", "cuinit",
 }
 

@@ -40,7 +40,8 @@ var libraries = [...]library{
 	{rocr, []string{"libhsa", "libhsakmt", "libdrm_amdgpu", "librocm", "librocprofiler", "libroctracer64"},
 		[]string{"rocr::*", "hsa_*", "hsaKmt*", "hsakmt_*", "kmtIoctl"}},
 	{cuda, []string{"libcuda", "libcudart", "libcudadebugger", "libnvidia", "libnvrtc", "libnvJitLink", "libcupti"},
-		[]string{"cuda[A-Z]*", "cu[A-Z]*", "__cuda[A-Z]*", "__cudart*", "cudart::*", "libcudart_static_*"}},
+		[]string{"cuda[A-Z]*", "cuCtx[A-Z]*", "cuStream[A-Z]*", "cuEvent[A-Z]*", "cuMem*", "cuLaunch[A-Z]*",
+			"__cuda[A-Z]*", "__cudart*", "cudart::*", "libcudart_static_*"}},
 	{nccl, []string{"libnccl"}, []string{"nccl[A-Z]*", "pnccl[A-Z]*"}},
 	{rccl, []string{"librccl"}, nil},
 	{rocshmem, []string{"librocshmem"}, []string{"rocshmem::*", "rocshmem_*"}},
@@ -66,6 +67,9 @@ func runtimeOf(f report.Frame) string {
 	// Users name their own functions cudaCheck or hipAssert too. Theirs come
 	// with a source file, which a vendor's static library lacks.
 	if f.File != "" && !vendorSource(f.File) && findCall(name) == nil {
+		return ""
+	}
+	if matchAny([]string{"hip[A-Z]*_*", "cu[A-Z]*_*", "cuda[A-Z]*_*", "nccl[A-Z]*_*"}, name) { // no API is spelled so
 		return ""
 	}
 	for _, l := range &libraries {

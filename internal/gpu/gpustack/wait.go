@@ -52,7 +52,7 @@ func Waiting(t report.Thread) (w Wait, ok bool) {
 		}
 	case kind == nil, slices.ContainsFunc(inside[:entry], doesHostWork):
 		return Wait{}, false
-	case kind.mayWork && !seemsToWait(t, inside[:entry]):
+	case kind.waits != always && isBusyInLibc(t), kind.waits == seldom && !showsWait(t, inside):
 		return Wait{}, false
 	}
 	if w.Call == "" {
@@ -93,7 +93,7 @@ func entryFrame(frames []report.Frame) (entry int, found bool) {
 		case runtime == mathLibrary && found:
 			// The call below says more than cuBLAS's or rocBLAS's own.
 		case runtime != "":
-			if isAPI := findCall(bareName(f.Function)) != nil || isEntryPoint(f.Function); isAPI || !named {
+			if isAPI := findCall(bareName(f.Function)) != nil || isEntryPoint(f); isAPI || !named {
 				entry, found, named = i, true, isAPI
 			}
 		case isSystem(f):
@@ -105,9 +105,9 @@ func entryFrame(frames []report.Frame) (entry int, found bool) {
 	return entry, found
 }
 
-func isEntryPoint(function string) bool {
-	return matchAny([]string{"hip[A-Z]*", "cuda[A-Z]*", "cu[A-Z]*"}, apiName(bareName(function))) &&
-		!strings.HasPrefix(function, "cudaApi")
+// isEntryPoint reports whether f is any call of HIP's or CUDA's API.
+func isEntryPoint(f report.Frame) bool {
+	return runtimeOfFile(f.Module) != "" && matchAny([]string{"hip[A-Z]*", "cuda[A-Z]*", "cu[A-Z]*"}, apiName(bareName(f.Function)))
 }
 
 // linkedInto reports whether f may be a helper of a runtime that was linked
@@ -126,7 +126,7 @@ func linkedInto(f report.Frame, callers []report.Frame) bool {
 
 // isSystem reports whether f is in a library that a runtime waits or spins in, or in no known file.
 func isSystem(f report.Frame) bool {
-	return f.Language == "" && (f.Module == "" && f.Function == "" || strings.HasPrefix(f.Module, "[") ||
+	return f.Language == "" && (f.Module == "" && f.Function == "" || strings.HasSuffix(f.Module, "]") ||
 		matchAny([]string{
 			"libc", "libm", "libpthread", "librt", "libdl", "ld", "linux", "libstdc++", "libc++", "libgcc_s", "libdrm*",
 			"libnuma", "libibverbs", "libmlx5", "libfabric", "libuc[pst]", "libmpi*", "libopen", "libpmix", "libLLVM", "libclang",
@@ -155,22 +155,27 @@ func doesHostWork(f report.Frame) bool {
 		slices.ContainsFunc(hostWork[:], func(word string) bool { return strings.Contains(name, word) })
 }
 
-// seemsToWait judges the frames below a call that may either wait or work.
-func seemsToWait(t report.Thread, below []report.Frame) bool {
-	if waitsFor(t, report.WaitFile, report.WaitFileLock, report.WaitChild, report.WaitPipeRead, report.WaitPipeWrite) {
-		return false
+// isBusyInLibc reports whether a thread is copying, allocating or reading a file.
+func isBusyInLibc(t report.Thread) bool {
+	return waitsFor(t, report.WaitFile, report.WaitFileLock, report.WaitChild, report.WaitPipeRead, report.WaitPipeWrite) ||
+		isSystem(t.Frames[0]) && matchAny([]string{"*memcpy*", "*memmove*", "*memset*", "*memcmp*", "*malloc*", "str*", "__str*"},
+			bareName(t.Frames[0].Function))
+}
+
+// showsWait looks for a sign of a wait in the frames inside a call that seldom waits.
+func showsWait(t report.Thread, inside []report.Frame) bool {
+	if t.State == "S" || len(inside) == 1 {
+		return true
 	}
-	for _, f := range below {
+	for _, f := range inside {
 		name := strings.ToLower(bareName(f.Function))
-		if isSystem(f) {
-			if matchAny([]string{"*memcpy*", "*memmove*", "*memset*", "*malloc*", "*memcmp*", "str*", "__str*"}, name) {
-				return false
-			}
-			continue
+		if matchAny([]string{"*wait*", "*sync*", "*finish*", "*poll*", "*yield*", "*sleep*"}, name) {
+			return true
 		}
-		// The innermost frame of the runtime's own tells. Without a name it may be anything, but is mostly a wait.
-		return name == "" || t.State == "S" || findCall(bareName(f.Function)) != nil ||
-			matchAny([]string{"*wait*", "*sync*", "*finish*", "*poll*", "*spin*", "*yield*", "*cudart*", "cu*", "ihip*"}, name)
+		if !isSystem(f) {
+			// NVIDIA's driver names nothing, so a full queue looks like any other work in it.
+			return runtimeOf(f) == cuda && (name == "" || strings.Contains(name, "cudart") || findCall(bareName(f.Function)) != nil)
+		}
 	}
-	return true
+	return false
 }
