@@ -1,0 +1,171 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hangwatch/hangwatch/internal/goroutine"
+	"github.com/hangwatch/hangwatch/internal/shim"
+	"github.com/hangwatch/hangwatch/internal/symbolize"
+	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// describe turns the targets' looks into their threads' frames, symbolizing equal stacks once.
+func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
+	var stacks stackSet
+	var order []int // into stacks, for each look of each thread
+	for _, t := range targets {
+		t.addGoroutines()
+		for i := range t.threads {
+			for j := range t.threads[i].looks {
+				l := &t.threads[i].looks[j]
+				l.frames = t.withoutShim(l.frames)
+				order = append(order, stacks.add(t.space, l.frames))
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, symbolsTime)
+	defer cancel()
+	symbolizer := symbolize.New(symbolize.Options{NoLines: mode == Unnoticed})
+	described := symbolizer.Stacks(ctx, stacks.list)
+	for _, frames := range described {
+		markUser(frames)
+	}
+	for _, t := range targets {
+		for i := range t.threads {
+			th := &t.threads[i]
+			views := make([][]report.Frame, len(th.looks))
+			for j, l := range th.looks {
+				if views[j] = described[order[j]]; l.python != nil {
+					views[j] = l.python.Merge(views[j], l.frames)
+					markUser(views[j])
+				}
+			}
+			order = order[len(th.looks):]
+			t.describeThread(th, views)
+		}
+	}
+	return symbolizer.Gaps()
+}
+
+func (t *target) describeThread(th *thread, views [][]report.Frame) {
+	if len(views) == 0 {
+		if th.State != "Z" {
+			th.StackError, _ = t.whyNoStack(th)
+		}
+		if t.python != nil && t.python.Threads[th.inner] != nil {
+			th.Frames = t.python.Threads[th.inner].Merge(nil, nil)
+			markUser(th.Frames)
+		}
+		return
+	}
+	chosen := 0
+	if len(views) > 1 {
+		th.Samples, chosen = tally(views)
+	}
+	l := th.looks[chosen]
+	th.Frames, th.CapturedBy = views[chosen], l.by
+	if l.err != nil {
+		th.StackError = l.err.Error()
+	} else if l.python != nil && l.python.Err != nil {
+		th.StackError = l.python.Err.Error()
+	}
+}
+
+// tally counts the views by the line of the user's that each was on, and picks one from the commonest.
+func tally(views [][]report.Frame) (samples []report.Sample, chosen int) {
+	place := func(frames []report.Frame) (report.Frame, string) {
+		if len(frames) == 0 {
+			return report.Frame{}, ""
+		}
+		i := slices.IndexFunc(frames, func(f report.Frame) bool { return f.User })
+		if i < 0 {
+			i = max(0, slices.IndexFunc(frames, func(f report.Frame) bool { return f.Function != "" }))
+		}
+		f := frames[i]
+		return f, f.Module + "\x00" + f.Function + "\x00" + strconv.Itoa(f.Line)
+	}
+	index, best := map[string]int{}, 0
+	for v, view := range views {
+		frame, key := place(view)
+		i, seen := index[key]
+		if !seen {
+			i, index[key] = len(samples), len(samples)
+			samples = append(samples, report.Sample{Frame: frame})
+		}
+		if samples[i].Count++; samples[i].Count > best {
+			best, chosen = samples[i].Count, v
+		}
+	}
+	slices.SortStableFunc(samples, func(a, b report.Sample) int { return cmp.Compare(b.Count, a.Count) })
+	return samples, chosen
+}
+
+// withoutShim drops the frames of the shim's handler, in which a Ctrl-C leaves a thread.
+func (t *target) withoutShim(frames []unwind.Frame) []unwind.Frame {
+	end := slices.IndexFunc(frames, func(f unwind.Frame) bool { return f.Signal })
+	if end < 1 {
+		return frames
+	}
+	if m, _ := t.space.Find(frames[end-1].PC); shim.IsObject(m.Path) {
+		return frames[end+1:]
+	}
+	return frames
+}
+
+// addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.
+func (t *target) addGoroutines() {
+	if len(t.goroutines) == 0 {
+		return
+	}
+	byInner := map[int]*thread{}
+	for i := range t.threads {
+		byInner[t.threads[i].inner] = &t.threads[i]
+	}
+	for _, g := range t.goroutines {
+		if th := byInner[g.TID]; th != nil {
+			th.Goroutine = g.ID
+			if len(th.looks) == 0 && g.Frames != nil {
+				reason, _ := t.whyNoStack(th)
+				th.looks = []look{{by: RouteProc, err: errors.New("no C frames: " + reason)}}
+			}
+			for j := range th.looks {
+				th.looks[j].frames = goroutine.Splice(th.looks[j].frames, g)
+			}
+		}
+	}
+	for _, g := range t.goroutines {
+		if g.System || byInner[g.TID] != nil || g.Frames == nil {
+			continue
+		}
+		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, State: "R"}
+		if g.State == "waiting" {
+			parked.State, parked.Wait = "S", goroutineWait(g.WaitReason)
+		}
+		t.process.Threads = append(t.process.Threads, parked)
+		t.threads = append(t.threads, thread{looks: []look{{by: RouteProc, frames: g.Frames}}})
+	}
+	for i := range t.threads { // the appends have moved them
+		t.threads[i].Thread = &t.process.Threads[i]
+	}
+}
+
+func goroutineWait(reason string) *report.Wait {
+	wait := &report.Wait{Kind: report.WaitEvent, Object: reason}
+	switch {
+	case reason == "sleep":
+		wait.Kind, wait.Timed = report.WaitSleep, true
+	case reason == "IO wait":
+		wait.Kind = report.WaitPoll
+	case strings.Contains(reason, "Mutex"):
+		wait.Kind = report.WaitLock
+	case strings.Contains(reason, "WaitGroup"):
+		wait.Kind = report.WaitJoin
+	}
+	return wait
+}

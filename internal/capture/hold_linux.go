@@ -1,0 +1,164 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/cpython"
+	"github.com/hangwatch/hangwatch/internal/memory"
+	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// The burst of looks at the threads that keep running.
+const (
+	burstLooks   = 10
+	burstPause   = 12 * time.Millisecond
+	burstTime    = 250 * time.Millisecond
+	burstThreads = 64
+	burstLoad    = 0.2
+)
+
+// answerTime is how long a thread has to stop or to answer.
+const answerTime = 600 * time.Millisecond
+
+var errNoAnswer = errors.New("it did not leave the kernel in time")
+
+// A visit is called with the registers of threads while they are held.
+type visit func(by string, held map[*thread]unwind.Regs)
+
+// hold takes the stacks that read could not take, or only guess.
+func (t *target) hold(ctx context.Context) {
+	own := 0
+	if t.isSelf() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		own = unix.Gettid()
+	}
+	mem := memory.NewCache(t.memory)
+	crashed := t.readCrash(mem)
+	var wanted []*thread
+	for i := range t.threads {
+		th := &t.threads[i]
+		if th == crashed || th.TID == own || th.State == "Z" {
+			continue
+		}
+		if t.opts.Route != "" && t.opts.Route != RouteProc {
+			th.looks = nil
+		}
+		if len(th.looks) == 0 || !th.looks[0].exact() && t.mayImprove(th) {
+			wanted = append(wanted, th)
+		}
+	}
+	t.lookAt(ctx, wanted, mem, func(th *thread, l look) {
+		if len(th.looks) == 0 || l.err == nil || len(l.frames) > len(th.looks[0].frames) {
+			th.looks = []look{l}
+		}
+	})
+	if t.opts.Burst && t.unreadable == nil && !t.isSelf() {
+		t.burst(ctx, mem)
+	}
+}
+
+// mayImprove reports whether a sleeping thread may be held for its other registers.
+func (t *target) mayImprove(th *thread) bool {
+	if t.opts.Route == RouteProc || t.isSelf() {
+		return false
+	}
+	if t.opts.Mode == Final {
+		return true
+	}
+	// The kernel restarts these after a stop. Others, epoll_wait above all, would fail with EINTR.
+	switch th.Syscall {
+	case "futex", "nanosleep", "clock_nanosleep", "restart_syscall", "pause", "wait4", "waitid", "poll", "ppoll", "select", "pselect6":
+		return true
+	}
+	return th.Wait != nil && (th.Wait.Kind == report.WaitPipeRead || th.Wait.Kind == report.WaitFileLock)
+}
+
+func (t *target) burst(ctx context.Context, mem *memory.Cache) {
+	var busy []*thread
+	for i := range t.threads {
+		th := &t.threads[i]
+		if len(th.looks) > 0 && len(busy) < burstThreads && (th.State == "R" || th.Activity.Load >= burstLoad) {
+			busy = append(busy, th)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, burstTime)
+	defer cancel()
+	keep := func(th *thread, l look) { th.looks = append(th.looks, l) }
+	for round := 1; round < burstLooks && len(busy) > 0; round++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(burstPause):
+		}
+		var running []*thread
+		for _, th := range busy {
+			if l, asleep := t.lookAtSleeper(th, mem); asleep && (t.opts.Route == "" || t.opts.Route == RouteProc) {
+				keep(th, l)
+			} else if th.running {
+				running = append(running, th)
+			}
+		}
+		t.lookAt(ctx, running, mem, keep)
+	}
+}
+
+// lookAt tries each route that is allowed on the threads that the earlier ones did not reach.
+func (t *target) lookAt(ctx context.Context, threads []*thread, mem *memory.Cache, keep func(*thread, look)) {
+	reached := map[*thread]bool{}
+	record := func(th *thread, l look) {
+		reached[th], th.refusal = true, nil
+		keep(th, l)
+	}
+	visit := func(by string, held map[*thread]unwind.Regs) {
+		// Python's frames must be of the same moment as the native ones.
+		if t.python != nil && len(held) > 0 {
+			if again, err := cpython.Read(t.space, mem); err == nil && again != nil {
+				t.python = again
+			}
+		}
+		for th, regs := range held {
+			record(th, t.unwind(th, mem, by, regs))
+		}
+	}
+	rest := func() []*thread {
+		return slices.DeleteFunc(slices.Clone(threads), func(th *thread) bool {
+			return reached[th] || th.State == "D" || errors.Is(th.refusal, errNoAnswer)
+		})
+	}
+	allowed := func(route string) bool {
+		return (t.opts.Route == "" || t.opts.Route == route) && len(rest()) > 0 && ctx.Err() == nil
+	}
+	stealsWait := t.callerWaitsForIt()
+	if allowed(RoutePtrace) && t.unreadable == nil && t.ptraceErr == nil && !t.isSelf() && !stealsWait {
+		t.byPtrace(ctx, rest(), visit)
+	}
+	if allowed(RouteShim) && t.opts.Shim != nil && (t.opts.Mode == Final && !t.isSelf() || t.opts.OwnShim && t.isSelf()) {
+		t.byShim(ctx, rest(), visit, record)
+	}
+	if allowed(RouteProc) && t.unreadable == nil && !t.isSelf() && (t.opts.Mode == Final && t.opts.Crash == nil || stealsWait) {
+		// A stop gives only the two registers that a sleeping thread has given already.
+		running := slices.DeleteFunc(rest(), func(th *thread) bool { return !th.running })
+		t.byStop(ctx, running, visit)
+	}
+}
+
+// soon calls done with rising pauses until it holds, and reports whether it did in time.
+func soon(ctx context.Context, done func() bool) bool {
+	deadline := time.Now().Add(answerTime)
+	for pause := 20 * time.Microsecond; !done(); pause = min(2*pause, 5*time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return false
+		}
+		nap := unix.NsecToTimespec(int64(pause)) // time.Sleep would round up to a millisecond
+		_ = unix.Nanosleep(&nap, nil)
+	}
+	return true
+}

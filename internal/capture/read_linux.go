@@ -1,0 +1,256 @@
+package capture
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/cpython"
+	"github.com/hangwatch/hangwatch/internal/goroutine"
+	"github.com/hangwatch/hangwatch/internal/memory"
+	"github.com/hangwatch/hangwatch/internal/module"
+	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/rank"
+	"github.com/hangwatch/hangwatch/internal/shim"
+	"github.com/hangwatch/hangwatch/internal/stdio"
+	"github.com/hangwatch/hangwatch/internal/symbolize"
+	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/waits"
+)
+
+// maxArgv bounds the bytes of a command line that a report keeps.
+const maxArgv = 16 << 10
+
+// read takes all that the process cannot notice.
+func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Scene) {
+	t.modules = modules
+	t.readIdentity()
+	maps, err := procfile.Read(t.dir + "/maps")
+	if t.unreadable = errors.Join(err, t.memory.open()); err != nil {
+		return
+	}
+	t.useMaps(module.ParseMaps(maps))
+	defer t.space.Hold()()
+	if t.unreadable != nil {
+		return
+	}
+	mem := memory.NewCache(t.memory)
+	t.readRuntimes(mem)
+	t.readSleepers(ctx)
+	t.readWaits(ctx, scene, mem)
+}
+
+func (t *target) readIdentity() {
+	cmdline, _ := procfile.Read(t.dir + "/cmdline")
+	if argv := procfile.Strings(cmdline[:min(len(cmdline), maxArgv)]); argv != nil {
+		t.process.Argv = argv
+	}
+	environ, _ := procfile.Read(t.dir + "/environ")
+	if !rank.IsLauncher(t.polled.Name) {
+		t.process.Rank, t.worldSize = rank.Of(procfile.Strings(environ))
+	}
+	status := procfile.ReadStatus(t.dir)
+	t.process.OwnsAlarm = status.Caught.Has(int(unix.SIGALRM)) && !shim.Holds(status)
+	if status.InnerID == 0 || t.dir == procfile.Dir(status.InnerID) {
+		return
+	}
+	t.outer = map[int]int{}
+	for i := range t.threads {
+		th := &t.threads[i]
+		th.inner = procfile.ReadStatus(t.taskDir(th)).InnerID
+		t.outer[th.inner] = th.TID
+	}
+}
+
+func (t *target) useMaps(maps []module.Mapping) {
+	if t.unreadable == nil {
+		t.space = t.modules.Space(t.dir, maps, t.memory)
+	} else {
+		t.space = t.modules.Space("", maps, nil)
+	}
+	t.usesGPU = slices.ContainsFunc(maps, func(m module.Mapping) bool {
+		return strings.HasPrefix(m.Path, "/dev/dri/") || strings.HasPrefix(m.Path, "/dev/nvidia") || m.Path == "/dev/kfd"
+	})
+	if t.opts.Mode != Unnoticed {
+		t.process.Maps = t.space.Maps()
+	}
+}
+
+func (t *target) readRuntimes(mem *memory.Cache) {
+	var err error
+	if t.python, err = cpython.Read(t.space, mem); err != nil {
+		t.gap("python", err.Error(), "run it under a version that docs/languages.md lists, or use Python's faulthandler")
+	}
+	if t.goroutines, err = goroutine.Read(t.space, mem); err != nil {
+		t.gap("goroutines", err.Error(), "pass --signal QUIT to have the program print its own goroutines")
+	}
+	t.process.UnflushedOutput = unflushed(t.space, mem, t.python)
+}
+
+func unflushed(space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
+	text := stdio.Unflushed(space, mem)
+	if python != nil {
+		text = stdio.Tail([]byte(text + python.Unflushed(mem)))
+	}
+	return text
+}
+
+// readSleepers unwinds the threads that are in the kernel, from the two registers that /proc shows.
+func (t *target) readSleepers(ctx context.Context) {
+	const threadsPerWorker = 64
+	workers := min(len(t.threads)/threadsPerWorker+1, runtime.GOMAXPROCS(0), 8)
+	var all sync.WaitGroup
+	for chunk := range slices.Chunk(t.threads, len(t.threads)/workers+1) {
+		all.Go(func() {
+			mem, seen := memory.NewCache(t.memory), map[string]bool{}
+			for i := 0; i < len(chunk) && ctx.Err() == nil; i++ {
+				t.readSleeper(&chunk[i], mem, seen)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func (t *target) readSleeper(th *thread, mem *memory.Cache, seen map[string]bool) {
+	if call := th.polled.Syscall; call.PC != 0 {
+		l := t.unwind(th, mem, RouteProc, unwind.FromSyscall(call.SP, call.PC).WithArguments(call.Args[:]))
+		// A stack that changed under the read would not come out equal to a checked one.
+		key := stackKey(l.frames)
+		if seen[key] || t.stillAt(th, call.SP, call.PC) {
+			th.looks, seen[key] = []look{l}, true
+			return
+		}
+	}
+	if l, ok := t.lookAtSleeper(th, mem); ok {
+		th.looks = []look{l}
+	}
+}
+
+// lookAtSleeper unwinds a thread from where it sleeps now, if it does.
+func (t *target) lookAtSleeper(th *thread, mem *memory.Cache) (look, bool) {
+	for range 3 {
+		call, ok := t.syscall(th)
+		if th.running = call.Running; !ok || call.PC == 0 {
+			return look{}, false
+		}
+		l := t.unwind(th, mem, RouteProc, unwind.FromSyscall(call.SP, call.PC).WithArguments(call.Args[:]))
+		if t.stillAt(th, call.SP, call.PC) {
+			return l, true
+		}
+	}
+	th.running = true
+	return look{}, false
+}
+
+func (t *target) syscall(th *thread) (procfile.Syscall, bool) {
+	text, _ := procfile.Read(t.taskDir(th) + "/syscall")
+	return procfile.ParseSyscall(text)
+}
+
+func (t *target) stillAt(th *thread, sp, pc uint64) bool {
+	now, _ := t.syscall(th)
+	return now.SP == sp && now.PC == pc
+}
+
+func (t *target) unwind(th *thread, mem *memory.Cache, by string, regs unwind.Regs) look {
+	mem.Reset()
+	l := look{by: by}
+	l.frames, l.err = unwind.Stack(t.space, mem, regs)
+	if t.python != nil {
+		l.python = t.python.Threads[th.inner]
+	}
+	return l
+}
+
+// stackKey is equal for stacks that symbolize alike.
+func stackKey(frames []unwind.Frame) string {
+	key := make([]byte, 0, 9*len(frames))
+	for _, f := range frames {
+		key = binary.LittleEndian.AppendUint64(key, f.PC)
+		flags := uint64(f.Omitted) << 2
+		if f.Guessed {
+			flags |= 1
+		}
+		if f.Return {
+			flags |= 2
+		}
+		key = binary.AppendUvarint(key, flags)
+	}
+	return string(key)
+}
+
+func (t *target) readWaits(ctx context.Context, scene *waits.Scene, mem *memory.Cache) {
+	p := &waits.Process{PID: t.polled.PID, Space: t.space, Memory: mem, Outer: t.outer}
+	// Only a futex needs names to be told apart, and only those of its innermost calls.
+	var stacks stackSet
+	index := make([]int, len(t.threads))
+	for i := range t.threads {
+		th := &t.threads[i]
+		if t.python != nil && th.inner == t.python.GILHolder {
+			th.HoldsGIL, p.GILHolder = true, th.TID
+		}
+		var innermost []unwind.Frame
+		if len(th.looks) > 0 && (th.Syscall == "futex" || th.Syscall == "restart_syscall") {
+			innermost = th.looks[0].frames[:min(len(th.looks[0].frames), 8)]
+		}
+		index[i] = stacks.add(t.space, innermost)
+	}
+	if t.python != nil {
+		p.GILStart, p.GILEnd = t.python.GILStart, t.python.GILEnd
+	}
+	names := symbolize.New(symbolize.Options{NoLines: true}).Stacks(ctx, stacks.list)
+	mem.Reset()
+	for i := 0; i < len(t.threads) && ctx.Err() == nil; i++ {
+		if th := &t.threads[i]; th.State != "R" {
+			th.Wait = scene.Of(p, &th.polled, names[index[i]])
+		}
+	}
+}
+
+// confirmWaits runs after every process was read. Threads that have not run
+// since the sample were all in their waits at once, which is what proves a cycle.
+func (t *target) confirmWaits() {
+	for i := range t.threads {
+		th := &t.threads[i]
+		if th.Wait == nil || !th.Wait.Confirmed {
+			continue
+		}
+		now, _ := t.syscall(th)
+		text, _ := procfile.Read(t.taskDir(th) + "/schedstat")
+		account, exact := procfile.ParseSchedstat(text)
+		if !exact {
+			account.Runs = procfile.ReadStatus(t.taskDir(th)).Switches
+		}
+		th.Wait.Confirmed = th.State == "S" && now.PC != 0 && now.Args == th.polled.Syscall.Args && account.Runs == th.polled.Runs
+	}
+}
+
+// A stackSet lists stacks, each once.
+type stackSet struct {
+	list  []symbolize.Stack
+	index map[spaceStack]int
+}
+
+type spaceStack struct {
+	space *module.Space
+	key   string
+}
+
+func (s *stackSet) add(space *module.Space, frames []unwind.Frame) int {
+	key := spaceStack{space, stackKey(frames)}
+	i, ok := s.index[key]
+	if !ok {
+		if s.index == nil {
+			s.index = map[spaceStack]int{}
+		}
+		i, s.index[key] = len(s.list), len(s.list)
+		s.list = append(s.list, symbolize.Stack{Space: space, Frames: frames})
+	}
+	return i
+}
