@@ -75,8 +75,9 @@ func classify(line string) (e event) {
 }
 
 func findSignature(words string, from origin) signature {
+	set := setOf(words)
 	for _, r := range rules()[from] {
-		if r.match.match(words) && (r.and == nil || r.and.match(words)) {
+		if r.match.match(words, set) && (r.and == nil || r.and.match(words, set)) {
 			return *r.signature
 		}
 	}

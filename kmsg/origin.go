@@ -50,13 +50,7 @@ const invokedOOM = "invoked oom-killer"
 
 // findMessage returns the kernel's message in a line, if it is one of interest.
 func findMessage(line string) (string, origin) {
-	start, from := len(line), fromElsewhere
-	for _, o := range &openings {
-		i := strings.Index(line[:min(len(line), start+len(o.text))], o.text)
-		if i >= 0 && i < start && (i == 0 || !isWordByte(line[i-1])) && (!o.address || addressLength(line[i+len(o.text):]) > 0) {
-			start, from = i, o.origin
-		}
-	}
+	start, from := findOpening(line)
 	if from == fromElsewhere {
 		return "", fromElsewhere
 	}
@@ -67,6 +61,31 @@ func findMessage(line string) (string, origin) {
 		return "", fromElsewhere
 	}
 	return strings.TrimSpace(line[start:]), from
+}
+
+// openingPairs marks the first two bytes of each opening, so that most places in a line cost one look.
+var openingPairs = sync.OnceValue(func() *[256][256]bool {
+	var pairs [256][256]bool
+	for _, o := range &openings {
+		pairs[o.text[0]][o.text[1]] = true
+	}
+	return &pairs
+})
+
+func findOpening(line string) (int, origin) {
+	pairs := openingPairs()
+	for i := range len(line) - 1 {
+		if !pairs[line[i]][line[i+1]] || i > 0 && isWordByte(line[i-1]) {
+			continue
+		}
+		for j := range openings {
+			o := &openings[j]
+			if rest, ok := strings.CutPrefix(line[i:], o.text); ok && (!o.address || addressLength(rest) > 0) {
+				return i, o.origin
+			}
+		}
+	}
+	return 0, fromElsewhere
 }
 
 // taskNameStart finds the name at the end of text. It may hold spaces, and has 15 bytes at most.

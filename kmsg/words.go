@@ -51,9 +51,25 @@ func isNumber(word string) bool {
 	return true
 }
 
+// A wordSet has a bit for the first two letters of each of some words. A
+// message lacks a phrase if its set lacks a bit of the phrase's, as most do.
+type wordSet uint64
+
+func setOf(words string) (set wordSet) {
+	for i := range len(words) - 2 {
+		if words[i] == ' ' {
+			set |= 1 << ((words[i+1]*7 + words[i+2]) % 64)
+		}
+	}
+	return set
+}
+
 // A phrase is runs of words that must come in order. It is written as
 // "ring ... timed*", where "..." is any words and "*", at either end of a run, the rest of a word.
-type phrase []string
+type phrase struct {
+	runs []string
+	set  wordSet
+}
 
 // A pattern matches when any of its phrases does. They are written with "|" between them.
 type pattern []phrase
@@ -63,19 +79,20 @@ func compile(text string) (p pattern) {
 		return nil
 	}
 	for alternative := range strings.SplitSeq(text, "|") {
-		var runs phrase
+		var next phrase
 		for run := range strings.SplitSeq(alternative, "...") {
 			run = " " + strings.TrimSpace(run) + " "
-			runs = append(runs, strings.TrimSuffix(strings.TrimPrefix(run, " *"), "* "))
+			run = strings.TrimSuffix(strings.TrimPrefix(run, " *"), "* ")
+			next.runs, next.set = append(next.runs, run), next.set|setOf(run)
 		}
-		p = append(p, runs)
+		p = append(p, next)
 	}
 	return p
 }
 
-func (p pattern) match(words string) bool {
-	for _, runs := range p {
-		if runs.match(words) {
+func (p pattern) match(words string, set wordSet) bool {
+	for i := range p {
+		if p[i].set&^set == 0 && p[i].match(words) {
 			return true
 		}
 	}
@@ -83,7 +100,7 @@ func (p pattern) match(words string) bool {
 }
 
 func (p phrase) match(words string) bool {
-	for _, run := range p {
+	for _, run := range p.runs {
 		i := strings.Index(words, run)
 		if i < 0 {
 			return false

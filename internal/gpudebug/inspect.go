@@ -33,7 +33,9 @@ type debugger struct {
 	// homes are the variables that may name its vendor's folder, and folders its usual places.
 	homes, folders []string
 	install        string
-	commands       func() []string
+	// readsStdin says that it takes the end of its input, during the attach, for "quit".
+	readsStdin bool
+	commands   func() []string
 	// parse also reports whether it recognized the output, which may list no kernel.
 	parse func(output string) (kernels []report.Kernel, understood bool)
 }
@@ -47,7 +49,7 @@ var debuggers = [...]debugger{
 	{
 		name: "cuda-gdb", runtimes: []string{"libcuda.", "libcudart"},
 		homes: []string{"CUDA_HOME", "CUDA_PATH"}, folders: []string{"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"},
-		install: "install the CUDA toolkit's cuda-gdb package", commands: cudaCommands, parse: parseCUDA,
+		install: "install the CUDA toolkit's cuda-gdb package", readsStdin: true, commands: cudaCommands, parse: parseCUDA,
 	},
 }
 
@@ -75,9 +77,10 @@ func Inspect(ctx context.Context, pid int, modules []string) ([]report.Kernel, [
 	}
 	switch {
 	case slices.Contains(installed, wanted):
-		return wanted.inspect(ctx, pid)
+		return wanted.inspect(ctx, pid, wanted.readsStdin)
 	case len(installed) == 1:
-		kernels, gaps := installed[0].inspect(ctx, pid)
+		// With its input open, cuda-gdb would wait for ever for a CUDA driver that is not there.
+		kernels, gaps := installed[0].inspect(ctx, pid, false)
 		if len(kernels) == 0 && wanted != nil { // the other vendor's debugger seeing nothing proves nothing
 			gaps = wanted.absent()
 		}
@@ -125,7 +128,7 @@ func (d *debugger) find() string {
 	return ""
 }
 
-func (d *debugger) inspect(ctx context.Context, pid int) ([]report.Kernel, []report.Gap) {
+func (d *debugger) inspect(ctx context.Context, pid int, openStdin bool) ([]report.Kernel, []report.Gap) {
 	// Scripts and downloaded symbols would slow the attach, and the scripts are the watched program's.
 	argv := []string{d.find(), "-nx", "-batch"}
 	for _, setting := range [...]string{"auto-load off", "width 0", "print frame-arguments none", "print thread-events off"} {
@@ -137,7 +140,9 @@ func (d *debugger) inspect(ctx context.Context, pid int) ([]report.Kernel, []rep
 	}
 
 	wasStopped := isStopped(pid)
-	result := tool.Run(ctx, tool.Command{Argv: argv, Env: append(os.Environ(), "DEBUGINFOD_URLS=", "LC_ALL=C"), MaxOutput: maxOutput})
+	result := tool.Run(ctx, tool.Command{
+		Argv: argv, Env: append(os.Environ(), "DEBUGINFOD_URLS=", "LC_ALL=C"), MaxOutput: maxOutput, OpenStdin: openStdin,
+	})
 	// A debugger that died while attaching leaves its SIGSTOP behind, perhaps still pending.
 	if pid > 0 && !wasStopped && (result.TimedOut || result.ExitCode > 128 || isStopped(pid)) {
 		_ = unix.Kill(pid, unix.SIGCONT)
@@ -166,6 +171,9 @@ var refusals = [...]struct{ text, remedy string }{
 	{"CUDBG_ERROR", cudaRemedy},
 	{"Incompatible CUDA driver", cudaRemedy},
 	{"CUDA driver initialization failed", cudaRemedy},
+	{"Failed to attach in time", cudaRemedy},
+	{"Timed out waiting for the CUDA API", cudaRemedy},
+	{"could not allocate operating system resources", cudaRemedy},
 	{"Attaching not possible", cudaRemedy},
 	{"Attaching to a running CUDA process", cudaRemedy},
 	{"error while loading shared libraries", "install the library that the debugger needs"},

@@ -64,7 +64,9 @@ func TestRocgdb(t *testing.T) {
 }
 
 func TestCUDA(t *testing.T) {
-	kernels, gaps := Inspect(t.Context(), install(t, both), cuda)
+	// The real one quits in the middle of the attach when its input is /dev/null.
+	pid := install(t, map[string]string{"rocgdb": both["rocgdb"], "cuda-gdb": "test -p /dev/stdin && " + both["cuda-gdb"]})
+	kernels, gaps := Inspect(t.Context(), pid, cuda)
 	assert.Empty(t, gaps)
 	require.Len(t, kernels, 2)
 

@@ -33,6 +33,8 @@ type Command struct {
 	MaxOutput int
 	// KeepTail keeps the end of a longer output instead of its start.
 	KeepTail bool
+	// OpenStdin gives it a silent input that never ends, instead of an empty one.
+	OpenStdin bool
 }
 
 // A Result is what came of a [Command].
@@ -104,7 +106,13 @@ func supervise(ctx context.Context, c Command, w *os.File) Result {
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = c.Env, c.Dir, w, w
 	// A session, unlike a group, also holds what timeout(1) or a shell's job control starts.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
-	err := cmd.Start()
+	var err error
+	if c.OpenStdin {
+		_, err = cmd.StdinPipe() // Wait closes it
+	}
+	if err == nil {
+		err = cmd.Start()
+	}
 	pipe := pipeName(w)
 	_ = w.Close()
 	if err != nil {

@@ -56,6 +56,12 @@ func TestOutputAndStatus(t *testing.T) {
 	assert.Equal(t, 128+15, Run(t.Context(), shell("kill $$")).ExitCode)
 }
 
+func TestOpenStdin(t *testing.T) {
+	c := shell("test -p /dev/stdin && exec timeout 0.01 cat")
+	c.OpenStdin = true
+	assert.Equal(t, 124, Run(t.Context(), c).ExitCode)
+}
+
 func TestCannotRun(t *testing.T) {
 	require.ErrorIs(t, Run(t.Context(), Command{Argv: []string{"no-such-tool"}}).Err, exec.ErrNotFound)
 	require.Error(t, Run(t.Context(), Command{}).Err)
