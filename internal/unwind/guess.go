@@ -1,19 +1,12 @@
 package unwind
 
 import (
-	"errors"
+	"bytes"
 	"fmt"
 )
 
-const (
-	// maxEffort bounds the guessing for one stack, to some tens of milliseconds.
-	maxEffort = 1 << 20
-	// maxSearch is the size of the largest frame that a search can cross.
-	maxSearch = 2 << 20
-	// A candidate that leads through trialFrames frames is taken to be right.
-	trialFrames   = 64
-	maxCandidates = 32
-)
+// maxEffort bounds the guessing for one stack, in instructions and words of stack.
+const maxEffort = 1 << 20
 
 // guess finds the caller where the tables are missing or cannot be applied.
 func (w *walker) guess(regs *Regs, place *site) (step, error) {
@@ -28,8 +21,8 @@ func (w *walker) guess(regs *Regs, place *site) (step, error) {
 		return step{caller: caller, guessed: true}, nil
 	}
 	var own approach
-	if place.before+place.after != 0 && w.effort > 0 {
-		own = w.approach(regs.pc-place.before, regs)
+	if entry := w.entryOf(regs, place); entry != 0 && w.effort > 0 {
+		own = w.approach(entry, regs)
 	}
 	if own.fixed && !regs.roughSP {
 		r := own.row
@@ -37,11 +30,29 @@ func (w *walker) guess(regs *Regs, place *site) (step, error) {
 			r = place.row
 		}
 		caller, err := w.restore(regs, r, regs.SP()+uint64(own.row.cfa.offset))
-		if err == nil && w.mayReturnTo(caller.pc) {
+		// Where tables and prologue agree, a bad address there is damage, not a cue to look elsewhere.
+		agreed := place.row != nil && r.regs[w.fp].kind == ruleSaved && r.regs[w.fp].offset == own.row.regs[w.fp].offset
+		if err == nil && (agreed || w.mayReturnTo(caller.pc)) {
 			return step{caller: caller, guessed: true}, nil
 		}
 	}
 	return w.search(regs, place, own)
+}
+
+// entryOf returns where the function starts or, in code without symbols, the nearest prologue; or 0.
+func (w *walker) entryOf(regs *Regs, place *site) uint64 {
+	const reach = 8 << 10
+	if place.before+place.after != 0 {
+		return regs.pc - place.before
+	}
+	mapping, _ := w.space.Find(regs.site())
+	size := min(regs.pc-mapping.Start, reach)
+	code := w.code(regs.pc-size, int(size))
+	at := bytes.LastIndex(code[:min(len(code), int(size))], []byte(w.prologue))
+	if at < w.prologueAt {
+		return 0
+	}
+	return regs.pc - size + uint64(at-w.prologueAt)
 }
 
 func (w *walker) mayReturnTo(pc uint64) bool {
@@ -69,128 +80,4 @@ func (w *walker) byEpilogue(regs *Regs, place *site) (best Regs, found bool) {
 		}
 	}
 	return best, found
-}
-
-// A search looks up the stack for a frame's return address. Those that earlier
-// calls left there are told apart by what their calls lead to.
-type search struct {
-	*walker
-	regs  *Regs
-	place *site
-	// layout says where the frame saves registers, if that is known.
-	layout *row
-	// lost says that the return address is in an unknown register, so only the caller's can be found.
-	lost bool
-}
-
-func (w *walker) search(regs *Regs, place *site, own approach) (step, error) {
-	s := search{walker: w, regs: regs, place: place, layout: place.row}
-	from := regs.SP()
-	if own.row != nil && !regs.roughSP {
-		if s.layout == nil {
-			s.layout = own.row
-		}
-		if w.pushed != 0 && !own.fixed {
-			from += uint64(own.row.cfa.offset - w.pushed)
-		}
-	}
-	if s.layout != nil && s.layout.regs[s.layout.link].kind != ruleSaved {
-		s.lost = s.layout.regs[s.layout.link].kind != ruleSavedAt
-		s.layout = nil
-	}
-	stack, ok := w.space.Find(from)
-	if !ok {
-		// After an overflow the stack pointer is just below the stack.
-		stack.End = from + maxSearch
-	}
-	likely, possible, err := s.collect(from, min(stack.End, from+maxSearch))
-	for i, caller := range append(likely, possible...) {
-		if w.trying || s.leadsOut(caller, i < len(likely)) {
-			return step{caller: caller, guessed: true, skipped: s.lost}, nil
-		}
-	}
-	switch {
-	case len(likely) > 0:
-		return step{caller: likely[0], guessed: true}, nil
-	case err != nil:
-		return step{}, err
-	case place.row != nil:
-		return step{}, errors.New("the frame pointer is not known, and a search of the stack found no caller")
-	case len(possible) == 0 && stack.End-from <= maxSearch && w.effort > 0:
-		return step{}, errOutermost
-	}
-	return step{}, errors.New("the code has no unwind tables, and a search of the stack found no caller")
-}
-
-// collect returns the callers whose calls lead to this frame, and those whose calls cannot be followed.
-func (s *search) collect(from, to uint64) (likely, possible []Regs, err error) {
-	fp, hasFP := s.regs.get(s.fp)
-	for slot := (from + 7) &^ 7; slot < to && s.effort > 0 && len(likely) < maxCandidates; slot += 8 {
-		s.effort--
-		pc, err := s.mem.Uint64(slot)
-		if err != nil {
-			return likely, possible, err
-		}
-		if pc &= s.addressMask; !s.isCode(pc) || !s.mayReturnTo(pc) {
-			continue
-		}
-		var way approach
-		if call, _ := s.callBefore(pc); !s.lost {
-			if entry := s.callee(call); entry != 0 {
-				way = s.approach(entry, s.regs)
-			}
-		}
-		caller, ok := s.callerAt(slot, way)
-		switch exact := way.fixed && !s.regs.roughSP; {
-		case !ok, way.row == nil && way.complete:
-		case exact && caller.SP() == s.regs.SP()+uint64(way.row.cfa.offset):
-			return []Regs{caller}, nil, nil
-		case exact:
-		case way.row != nil:
-			likely = append(likely, caller)
-		case hasFP && slot == fp+8:
-			// What lies below the frame pointer is either this frame's, or a frame without one.
-			return likely, append([]Regs{caller}, possible...), nil
-		case len(possible) < maxCandidates && (caller.roughSP || caller.SP()%16 == 0):
-			possible = append(possible, caller)
-		}
-	}
-	return likely, possible, nil
-}
-
-// callerAt returns the caller's registers, supposing that slot holds the return address.
-func (s *search) callerAt(slot uint64, way approach) (Regs, bool) {
-	layout := s.layout
-	if layout == nil && way.row != nil && way.row.regs[s.link].kind == ruleSaved {
-		layout = way.row
-	}
-	if layout != nil {
-		caller, err := s.restore(s.regs, layout, slot-uint64(layout.regs[layout.link].offset))
-		return caller, err == nil
-	}
-	pc, _ := s.mem.Uint64(slot)
-	caller := s.bare(slot+8, pc&s.addressMask).AfterCall()
-	// A frame record has the caller's frame pointer just below the return address.
-	saved, err := s.mem.Uint64(slot - 8)
-	fp, hasFP := s.regs.get(s.fp)
-	if s.pushed == 0 || hasFP && fp == slot-8 {
-		caller.set(s.fp, saved)
-	}
-	// On arm64 it is at the bottom of a frame, and does not tell where the frame ends.
-	caller.roughSP = s.pushed == 0
-	return caller, !caller.roughSP || err == nil && (saved == 0 || saved-slot < maxSearch)
-}
-
-// leadsOut reports whether unwinding on from a candidate reaches the outermost frame.
-func (s *search) leadsOut(caller Regs, likely bool) bool {
-	s.trying = true
-	defer func() { s.trying = false }()
-	sound := true
-	err := s.walk(caller, trialFrames, func(f Frame) {
-		s.effort--
-		// What an earlier call of this very frame left behind leads back to it.
-		again := !likely && f.PC-1-(s.regs.pc-s.place.before) < s.place.before+s.place.after
-		sound = sound && !again && (!f.Return || s.mayReturnTo(f.PC) || s.siteOf(&Regs{pc: f.PC, returned: true}).outermost)
-	})
-	return sound && (err == nil || errors.Is(err, errTooDeep))
 }

@@ -33,6 +33,9 @@ type arch struct {
 	// contextOffset is how far above the stack pointer sigreturn finds the context.
 	contextOffset uint64
 	sigreturns    []string
+	// prologue is the code that sets up a frame pointer, prologueAt bytes into a function.
+	prologue   string
+	prologueAt int
 	// callSizes are the lengths that a call instruction may have.
 	callSizes []int
 	decode    func(code []byte, pc uint64) instruction
@@ -53,6 +56,7 @@ var amd64 = arch{
 	arguments:     []int{5, 4, 1, 10, 8, 9},
 	contextOffset: 40,
 	sigreturns:    []string{"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", "\xb8\x0f\x00\x00\x00\x0f\x05"},
+	prologue:      "\x55\x48\x89\xe5",
 	callSizes:     []int{5, 6, 2, 3, 4, 7},
 	decode:        decodeAMD64,
 }
@@ -71,8 +75,9 @@ var arm64 = arch{
 	arguments:     []int{0, 1, 2, 3, 4, 5},
 	contextOffset: 128 + 176 + 8, // siginfo, the head of ucontext, fault_address
 	sigreturns:    []string{"\x68\x11\x80\xd2\x01\x00\x00\xd4"},
-	callSizes:     []int{4},
-	decode:        decodeARM64,
+	prologue:      "\xfd\x03\x00\x91", prologueAt: 4,
+	callSizes: []int{4},
+	decode:    decodeARM64,
 }
 
 func host() *arch {

@@ -128,7 +128,7 @@ func (w *walker) check(regs, caller *Regs, place *site) error {
 		return nil
 	case caller.pc == 0:
 		return errOutermost
-	case caller.pc != regs.pc && !w.isCode(caller.site()):
+	case caller.pc != regs.pc && !w.isCode(caller.site()) && !w.isSigreturn(caller.pc):
 		return fmt.Errorf("the return address %#x is not in code: the stack may be overwritten", caller.pc)
 	case caller.SP() > regs.SP(), caller.SP() == regs.SP() && !regs.returned:
 		return nil
