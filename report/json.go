@@ -80,13 +80,13 @@ func (j *jsonWriter) process(p *Process) {
 	j.open(&head)
 
 	var thread struct {
-		*Thread
+		Thread
 		KernelStack streamed `json:"kernel_stack,omitempty"`
 		Frames      streamed `json:"frames,omitempty"`
 	}
 	j.array("      ", "threads", len(p.Threads), func(i int) {
 		t := &p.Threads[i]
-		thread.Thread = t
+		thread.Thread = *t
 		j.open(&thread)
 		j.text(`,"kernel_stack":`)
 		j.write(j.kernelStacks.encode(j, t.KernelStack))
@@ -173,6 +173,9 @@ func withoutNulls(r Report) Report {
 	r.GPU = changedCopy(r.GPU, func(g *GPU) { g.Devices = orEmpty(g.Devices) })
 	r.OnHang = changedCopy(r.OnHang, func(h *Hook) { h.Output = orEmpty(h.Output) })
 	r.Rerun = changedCopy(r.Rerun, func(again *Rerun) {
+		if again.Env == nil {
+			again.Env = map[string]string{}
+		}
 		again.OutputTail = orEmpty(again.OutputTail)
 		again.Verdict = changedCopy(again.Verdict, withCulprits)
 	})
