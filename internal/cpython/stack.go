@@ -1,6 +1,7 @@
 package cpython
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 )
@@ -19,6 +20,8 @@ const (
 	ownedByGenerator = 1
 	ownedByC         = 3
 )
+
+var errChanging = errors.New("its Python frames kept changing while they were read")
 
 // A site is a place in a function.
 type site struct {
@@ -90,13 +93,13 @@ func (l *looks) result() stack {
 	switch {
 	case l.equal == steadyLooks:
 		return stack{frames: l.seen[len(l.seen)-1]}
-	case len(l.seen) < 2:
-		return stack{err: l.err}
+	case len(l.seen) < steadyLooks: // too few to check each other
+		return stack{err: cmp.Or(l.err, errChanging)}
 	}
 	if frames := commonCallers(l.seen); len(frames) > 0 {
 		return stack{frames: frames}
 	}
-	return stack{err: errors.New("its Python frames kept changing while they were read")}
+	return stack{err: errChanging}
 }
 
 // commonCallers returns the outer frames that the reads share. The innermost
@@ -174,7 +177,23 @@ func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
 	if r.failed {
 		return nil, errors.New("its Python frames are damaged, or this build has an unknown layout")
 	}
+	if r.endsEarly(frames, loops) {
+		return nil, errChanging
+	}
 	return frames, nil
+}
+
+// endsEarly reports whether a chain of frames leaves evaluation loops unexplained.
+// That is how a generator looks in the moment in which it yields. A greenlet
+// has one loop of its own, with no frames.
+func (r *reader) endsEarly(frames []frame, loops []uint64) bool {
+	switch r.minor {
+	case 10:
+		return len(loops) > len(frames)+1
+	case 11: // the walk has left the last loop that it reached, and those outside it
+		return len(loops) > 1 && slices.ContainsFunc(loops[1:], func(loop uint64) bool { return r.word(loop+r.cframe.frame) != 0 })
+	}
+	return len(frames) > 0 && frames[len(frames)-1].anchor == 0
 }
 
 // top returns the innermost frame. For 3.10 and 3.11 it also returns the

@@ -14,6 +14,7 @@ const (
 	textPendingCount = 128
 
 	writerBuffer     = 40
+	writerPosition   = 48
 	writerStart      = 72
 	writerEnd        = 80
 	writerBufferSize = 104
@@ -53,7 +54,8 @@ func (in *Interpreter) Unflushed(mem *memory.Cache) string {
 // buffered returns what a BufferedWriter holds.
 func (r *reader) buffered(fields uint64) []byte {
 	start, end := r.word(fields+writerStart), r.word(fields+writerEnd)
-	if start > end || end > r.word(fields+writerBufferSize) { // an empty one ends at -1
+	// An empty one ends at -1.
+	if start > end || end > r.word(fields+writerBufferSize) || end != r.word(fields+writerPosition) {
 		return nil
 	}
 	size := min(end-start, stdio.MaxText)

@@ -154,7 +154,11 @@ func (p *process) goroutine(r record) G {
 	if r.state == "waiting" {
 		g.Channels = p.channels(r)
 	}
-	if start := p.functionAt(r.start); start != "runtime.main" && hostsProgram(start) && len(g.Frames) > 0 {
+	switch start := p.functionAt(r.start); {
+	case len(g.Frames) == 1 && p.functionAt(g.Frames[0].PC) == "runtime.goexit":
+		// A C thread that once called Go keeps a goroutine, which is no part of its stack.
+		g.Frames, g.System = nil, true
+	case start != "runtime.main" && hostsProgram(start) && len(g.Frames) > 0:
 		g.System = !slices.ContainsFunc(g.Frames, func(f unwind.Frame) bool { return !inRuntime(p.functionAt(f.PC - 1)) })
 	}
 	return g
@@ -170,10 +174,10 @@ func inRuntime(function string) bool {
 }
 
 // hostsProgram reports whether a goroutine that the runtime starts at a
-// function may run the program's code. Callbacks from C start at goexit.
+// function may run the program's code.
 func hostsProgram(start string) bool {
 	switch start {
-	case "runtime.main", "runtime.goexit", "runtime.corostart", "runtime.runfinq", "runtime.runFinalizers", "runtime.runCleanups":
+	case "runtime.main", "runtime.corostart", "runtime.runfinq", "runtime.runFinalizers", "runtime.runCleanups":
 		return true
 	}
 	return false
