@@ -63,6 +63,7 @@ func (p *parser) setBeforeStart(before bool) {
 
 func (p *parser) parseLine(line string) {
 	line = strings.TrimPrefix(stripColour(strings.ToValidUTF8(line, "")), "\ufeff")
+	line = strings.ReplaceAll(line, "\u00a0", " ") // as a log copied from a web page has
 	h, text, isRecord := cutHeader(line)
 	switch {
 	case isRecord && p.continues(h):

@@ -93,6 +93,7 @@ func TestEveryFormOfLogReadsAlike(t *testing.T) {
 	} {
 		assert.Equal(t, want, read(t, saved(format)), name)
 	}
+	assert.Equal(t, want, read(t, strings.ReplaceAll(saved("%s\n"), " ", "\u00a0")))
 	log, err := Read(iotest.OneByteReader(strings.NewReader(saved("%s\r\n"))))
 	require.NoError(t, err)
 	assert.Equal(t, want, log.Records)
