@@ -113,6 +113,12 @@ func (f *faults) list() []report.Fault {
 	return list
 }
 
+// runsOn reports whether the name or number that ends before line[end] goes on.
+// A digit after a name is more likely the next output after a message that had no newline.
+func runsOn(line string, end int) bool {
+	return isWord(line, end-1) && isWord(line, end) && (!isDigit(line[end]) || isDigit(line[end-1]))
+}
+
 // classify returns the first signature that the line matches, and where.
 func classify(line string) (*signature, int) {
 	var present [len(signatures)]bool
@@ -129,7 +135,7 @@ func classify(line string) (*signature, int) {
 		line = strings.ToLower(line)
 		sig := &signatures[i]
 		at := indexWordStart(line, sig.phrase)
-		if at < 0 || isWord(sig.phrase, len(sig.phrase)-1) && isWord(line, at+len(sig.phrase)) {
+		if at < 0 || runsOn(line, at+len(sig.phrase)) {
 			continue
 		}
 		if sig.with != nil && !hasWordStart(line, sig.with) && !hasWordStart(line, sig.orWith) {

@@ -46,6 +46,7 @@ var faultCases = []struct{ class, kernel, text string }{
 
 	{gpuHang, "", "HW Exception by GPU node-1 (Agent handle: 0x5600aa10) reason :GPU Hang\nHIP error: unspecified launch failure"},
 	{gpuHang, "", "a.cu:9: cudaErrorLaunchTimeout"},
+	{gpuHang, "", "no newline after CUDA_ERROR_LAUNCH_TIMEOUT" + "12 tests ran"},
 	{gpuHang, "", "hipStreamSynchronize: hipErrorLaunchTimeOut"},
 	{gpuHang, "", "call to cuStreamSynchronize returned error 702: Launch timeout"},
 
