@@ -23,7 +23,7 @@ func (t Tree) List(previous *Sample) *Sample {
 	}
 	defer proc.Close()
 
-	pids, _ := procfile.Numbers("/proc", 1<<22)
+	pids, _ := procfile.Numbers("/proc", procfile.MaxPID)
 	var candidates []Process
 	var root Process
 	for _, pid := range pids {

@@ -29,6 +29,8 @@ type Death struct {
 	TID int `json:"tid,omitempty"`
 	// Cause describes the fault, such as "stack overflow".
 	Cause string `json:"cause,omitempty"`
+	// Unreaped says that its parent had not collected it by the capture.
+	Unreaped bool `json:"unreaped,omitempty"`
 	// At is when it died, counted from the start; 0 when that is not known.
 	At Seconds `json:"at,omitempty"`
 }

@@ -102,6 +102,8 @@ type Line struct {
 type Progress struct {
 	// Watched is false when the output did not pass through hangwatch.
 	Watched bool `json:"watched"`
+	// Unread says that the command was held up because nobody read that output.
+	Unread bool `json:"unread,omitempty"`
 	// LastOutput is when the last byte came, counted from the start.
 	LastOutput Seconds `json:"last_output,omitempty"`
 	// News holds the latest moments, oldest first, at which the output said

@@ -88,9 +88,9 @@ func newTarget(sample *procpoll.Sample, p *procpoll.Process, opts *Options) *tar
 	t := &target{opts: opts, sample: sample, polled: p}
 	t.process = report.Process{PID: p.PID, PPID: p.PPID, Argv: []string{p.Name}, Age: age(p)}
 	if status := unix.WaitStatus(p.WaitStatus); p.Zombie && status.Signaled() {
-		t.process.Death = &report.Death{Signal: unix.SignalName(status.Signal())}
+		t.process.Death = &report.Death{Signal: unix.SignalName(status.Signal()), Unreaped: true}
 	} else if p.Zombie {
-		t.process.Death = &report.Death{ExitCode: status.ExitStatus()}
+		t.process.Death = &report.Death{ExitCode: status.ExitStatus(), Unreaped: true}
 	}
 	earlier := earlierThreads(opts.Earlier, p)
 	t.process.Threads, t.threads = make([]report.Thread, len(p.Threads)), make([]thread, len(p.Threads))

@@ -1,6 +1,7 @@
 package procfile
 
 import (
+	"bytes"
 	"os"
 	"slices"
 	"strconv"
@@ -10,6 +11,9 @@ import (
 
 // maxSize bounds every read; the maps of a process at the kernel's limit fit.
 const maxSize = 32 << 20
+
+// MaxPID is above every process id.
+const MaxPID = 1 << 22
 
 // Dir returns the folder of a process or thread.
 func Dir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
@@ -98,4 +102,14 @@ func ReadStat(pid int) (Stat, bool) {
 func ReadStatus(dir string) Status {
 	text, _ := Read(dir + "/status")
 	return ParseStatus(text)
+}
+
+// IssuedSince reports whether the kernel has handed out id since it handed out first.
+func IssuedSince(first, id int) bool {
+	loadavg, _ := Read("/proc/loadavg")
+	last := number(loadavg[bytes.LastIndexByte(loadavg, ' ')+1:])
+	if last < first { // the ids have wrapped around
+		return last != 0 && (id >= first && id < MaxPID || id <= last)
+	}
+	return id >= first && id <= last
 }

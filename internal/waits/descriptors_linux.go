@@ -73,7 +73,7 @@ func (s *Scene) listInside() descriptors {
 }
 
 func (s *Scene) listOutside() descriptors {
-	pids, _ := procfile.Numbers("/proc", 1<<22)
+	pids, _ := procfile.Numbers("/proc", procfile.MaxPID)
 	dirs := map[int]string{}
 	for _, pid := range pids {
 		if s.dirs[pid] == "" {

@@ -1,11 +1,9 @@
 package waits
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"runtime"
-	"strconv"
 	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/procfile"
@@ -172,7 +170,7 @@ func (c call) owner(wait *report.Wait, inner uint32, shared bool) {
 	tid := int(inner)
 	if c.Outer != nil {
 		// Its other processes are numbered in a namespace that is not ours.
-		if !shared && tid < 1<<22 {
+		if !shared && tid < procfile.MaxPID {
 			wait.Lost = fmt.Sprintf("its owner (tid %d in its pid namespace) is no longer in the process", tid)
 		}
 		return
@@ -190,7 +188,7 @@ func (c call) owner(wait *report.Wait, inner uint32, shared bool) {
 	case alive && c.descendsFrom(status.TGID):
 		wait.Lost = fmt.Sprintf("it was locked by tid %d of pid %d when this process was forked", tid, status.TGID)
 		wait.Confirmed = inTree
-	case !alive && c.issuedSinceStart(tid):
+	case !alive && procfile.IssuedSince(c.root, tid): // which a stray number almost never was
 		wait.Lost = fmt.Sprintf("its owner (tid %d) has exited", tid)
 		if !shared && tid < c.PID {
 			wait.Lost = fmt.Sprintf("it was locked by tid %d when this process was forked", tid)
@@ -207,20 +205,6 @@ func (c call) descendsFrom(ancestor int) bool {
 		}
 	}
 	return false
-}
-
-// issuedSinceStart reports whether the kernel has handed out tid since the tree
-// started, which a stray number in a lock almost never was.
-func (c call) issuedSinceStart(tid int) bool {
-	loadavg, _ := procfile.Read("/proc/loadavg")
-	last, err := strconv.Atoi(string(bytes.TrimSpace(loadavg[bytes.LastIndexByte(loadavg, ' ')+1:])))
-	if err != nil {
-		return false
-	}
-	if last < c.root { // the ids have wrapped around
-		return tid >= c.root && tid < 1<<22 || tid <= last
-	}
-	return tid >= c.root && tid <= last
 }
 
 // name returns the symbol at address, or else describes it with the noun.

@@ -1,0 +1,184 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/rank"
+	"github.com/hangwatch/hangwatch/internal/repeat"
+	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+const (
+	defaultTimeout = 5 * time.Minute
+	heartbeatAfter = 30 * time.Second
+	maxRuns        = 1_000_000
+)
+
+// Flags that hangwatch gives to another hangwatch.
+const (
+	oneRunFlag = "internal-run" // one of --repeat's, with the path for its report
+	keeperFlag = "internal-keeper"
+)
+
+type runFlags struct {
+	*flags
+	cfg             watch.Config
+	runs, jobs      int
+	oneRun          string
+	keeper, version bool
+}
+
+func parseRunFlags(args []string) (*runFlags, error) {
+	f := &runFlags{flags: newFlags(os.Stderr), cfg: watch.Config{Heartbeat: heartbeatAfter}}
+	cfg := &f.cfg
+	f.duration(&cfg.Timeout, "timeout")
+	f.duration(&cfg.Idle, "idle")
+	f.duration(&cfg.TestTimeout, "test-timeout")
+	f.duration(&cfg.Poll, "poll")
+	f.duration(&cfg.KillAfter, "kill-after")
+	f.Func("signal", "", func(text string) (err error) {
+		cfg.Signal, err = parseSignal(text)
+		return err
+	})
+	f.BoolVar(&cfg.FailOnDeadlock, "fail-on-deadlock", false, "")
+	f.StringVar(&cfg.Capture, "capture", "", "")
+	f.BoolVar(&cfg.NoShim, "no-shim", false, "")
+	f.StringVar(&cfg.KernelLog, "kmsg", "", "")
+	f.StringVar(&cfg.Sysfs, "sysfs", "", "")
+	f.BoolVar(&cfg.DebugAgent, "debug-agent", false, "")
+	f.BoolVar(&cfg.GPUDebugger, "gpu-debugger", false, "")
+	f.BoolVar(&cfg.RerunTraced, "rerun-traced", false, "")
+	f.StringVar(&cfg.OnHang, "on-hang", "", "")
+	f.IntVar(&f.runs, "repeat", 1, "")
+	f.IntVar(&f.jobs, "jobs", 1, "")
+	f.BoolVar(&f.version, "version", false, "")
+	f.StringVar(&f.oneRun, oneRunFlag, "", "")
+	f.BoolVar(&f.keeper, keeperFlag, false, "")
+	if err := f.parse(args); err != nil || f.version {
+		return f, err
+	}
+	if !f.given("timeout") && cfg.Idle == 0 && cfg.TestTimeout == 0 {
+		cfg.Timeout = defaultTimeout
+	}
+	if f.given("kill-after") {
+		cfg.KillAfter = max(cfg.KillAfter, 1) // in a Config, 0 means the default
+	}
+	if f.oneRun != "" {
+		f.publisher.JSON, f.publisher.JUnit, f.publisher.HTML, f.publisher.Embed, f.publisher.Quiet = f.oneRun, "", "", false, true
+	}
+	switch {
+	case f.NArg() == 0:
+		return nil, usageError("no command given; try: hangwatch --timeout 20s -- ./my_test")
+	case f.given("poll") && cfg.Poll < time.Millisecond:
+		return nil, usageError("--poll must be at least 1ms")
+	case f.runs < 1 || f.runs > maxRuns:
+		return nil, usageError(fmt.Sprintf("--repeat %d is not between 1 and %d", f.runs, maxRuns))
+	case f.jobs < 1:
+		return nil, usageError(fmt.Sprintf("--jobs %d is less than 1", f.jobs))
+	case f.given("jobs") && !f.given("repeat"):
+		return nil, usageError("--jobs needs --repeat")
+	}
+	return f, errors.Join(cfg.Check(), checkPaths(cfg.KernelLog, cfg.Sysfs))
+}
+
+func run(args []string) (int, error) {
+	f, err := parseRunFlags(args)
+	if err != nil {
+		return 0, err
+	}
+	if f.version {
+		fmt.Println(versionText())
+		return 0, nil
+	}
+	ownRank, size := rank.Of(os.Environ())
+	if err := f.publisher.Check(ownRank); err != nil {
+		return 0, err
+	}
+	signals := notify()
+	var r *report.Report
+	switch {
+	case f.given("repeat") && f.oneRun == "":
+		r, err = runRepeatedly(f, args, signals)
+	case ownRank != nil && size != 1 && !f.keeper && f.oneRun == "" && !ownsTerminal():
+		return runBehindFront(slices.Concat([]string{os.Args[0], "--" + keeperFlag}, args), signals)
+	default:
+		r, err = runOnce(f, signals)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if r.Outcome == report.OutcomeInterrupted && r.ExitCode == 128+int(unix.SIGINT) {
+		dieOfInterrupt()
+	}
+	return r.ExitCode, nil
+}
+
+func runOnce(f *runFlags, signals <-chan os.Signal) (*report.Report, error) {
+	host := &watch.Host{Signals: signals, KeepsReports: f.publisher.Wanted(), Copier: []string{"/proc/self/exe", copyCommand}}
+	host.Publish = func(r *report.Report, stage watch.Stage) string {
+		if stage == watch.Final && f.publisher.Wanted() {
+			surviveClosedStdout()
+		}
+		return f.publisher.Stage(r, stage)
+	}
+	start := func(argv []string) (*report.Report, error) {
+		cmd := exec.Command(argv[0], argv[1:]...)
+		if errors.Is(cmd.Err, exec.ErrDot) { // the user's PATH says so
+			cmd.Err = nil
+		}
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		return watch.Run(context.Background(), cmd, f.cfg, host)
+	}
+	r, err := start(f.Args())
+	if r == nil && errors.Is(err, unix.ENOEXEC) { // a script with no #! line
+		path, _ := exec.LookPath(f.Arg(0))
+		r, err = start(slices.Concat([]string{"/bin/sh", path}, f.Args()[1:]))
+	}
+	var pathError *fs.PathError
+	var notFound *exec.Error
+	switch {
+	case r != nil:
+		if errors.As(err, &pathError) {
+			fmt.Fprintln(os.Stderr, "hangwatch: some of the command's output was lost:", err)
+		}
+		return r, nil
+	case errors.As(err, &notFound):
+		err = notFound.Err
+	case errors.As(err, &pathError) && pathError.Op == "fork/exec":
+		err = pathError.Err
+	default:
+		return nil, err
+	}
+	status := exitCannotRun
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		status = exitNotFound
+	}
+	return nil, exitError{fmt.Errorf("cannot run %q: %w", f.Arg(0), err), status}
+}
+
+func runRepeatedly(f *runFlags, args []string, signals <-chan os.Signal) (*report.Report, error) {
+	r, err := repeat.Run(repeat.Options{Runs: f.runs, Jobs: f.jobs, Signals: signals, Argv: func(path string) []string {
+		return slices.Concat([]string{os.Args[0], "--" + oneRunFlag, path}, args)
+	}})
+	var broken *repeat.StatusError
+	if errors.As(err, &broken) && broken.Status > 0 {
+		return nil, exitError{err, broken.Status}
+	} else if err != nil {
+		return nil, err
+	}
+	surviveClosedStdout()
+	fmt.Fprint(os.Stderr, f.publisher.Stage(r, watch.Final))
+	return r, nil
+}

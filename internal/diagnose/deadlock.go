@@ -1,0 +1,163 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// provenDeadlock looks for threads whose waits only each other could end.
+func (g *graph) provenDeadlock() (finding, bool) {
+	stuck := g.stuck()
+	next := func(t *thread) *thread {
+		if holder := g.byTID[t.wait.Holder]; holder != nil || t.wait.Lost != "" {
+			return holder
+		}
+		target := t.process
+		for _, pid := range t.wait.Processes {
+			if pid != t.process.PID {
+				target = g.byPID[pid]
+			}
+		}
+		return target.lead
+	}
+	var found []finding
+	visited, calm := map[*thread]int{}, map[*process]bool{}
+	starts := g.threads
+	if root := g.byPID[g.report.PID]; root != nil && root.lead != nil {
+		starts = append([]*thread{root.lead}, starts...)
+	}
+	for walk, start := range starts {
+		var path []*thread
+		at := start
+		for ; at != nil && stuck[at] && visited[at] == 0; at = next(at) {
+			visited[at], path = walk+1, append(path, at)
+		}
+		if len(path) == 0 || at != nil && visited[at] != walk+1 {
+			continue
+		}
+		cycle := path[len(path)-1:]
+		if at != nil {
+			cycle = path[slices.Index(path, at):]
+		}
+		if p := cycle[0].process; len(cycle) == 1 && cycle[0].wait.Kind == report.WaitLock {
+			// Some programs use a mutex as a semaphore, which another thread then unlocks.
+			if _, known := calm[p]; !known {
+				calm[p] = p.isCalm(stuck)
+			}
+			if !calm[p] {
+				continue
+			}
+		}
+		found = append(found, deadlock(cycle, report.Proven))
+	}
+	if len(found) == 0 {
+		return finding{}, false
+	}
+	f := found[0]
+	for _, other := range found[1:] {
+		f.culprits, f.Chain = append(f.culprits, other.culprits...), append(f.Chain, other.Chain...)
+	}
+	return f, true
+}
+
+// stuck returns the largest set of threads each of which can be woken only by others of the set.
+func (g *graph) stuck() map[*thread]bool {
+	stuck := map[*thread]bool{}
+	waiters, waitersOnProcess := map[*thread][]*thread{}, map[*process][]*thread{}
+	var free []*thread
+	for _, t := range g.threads {
+		if stuck[t] = g.waitsForGood(t); !stuck[t] {
+			if t.State != "Z" {
+				free = append(free, t)
+			}
+			continue
+		}
+		if holder := g.byTID[t.wait.Holder]; holder != nil {
+			waiters[holder] = append(waiters[holder], t)
+		}
+		for _, pid := range t.wait.Processes {
+			waitersOnProcess[g.byPID[pid]] = append(waitersOnProcess[g.byPID[pid]], t)
+		}
+	}
+	for len(free) > 0 {
+		t := free[len(free)-1]
+		free = free[:len(free)-1]
+		for _, w := range append(waiters[t], waitersOnProcess[t.process]...) {
+			if stuck[w] {
+				stuck[w], free = false, append(free, w)
+			}
+		}
+		delete(waitersOnProcess, t.process)
+	}
+	return stuck
+}
+
+// waitsForGood reports whether nothing but known threads of the tree can end t's wait.
+func (g *graph) waitsForGood(t *thread) bool {
+	w, holder := t.wait, g.byTID[t.wait.Holder]
+	switch {
+	case t.process.Death != nil:
+		return false
+	case w.Kind == report.WaitGIL:
+		return holder != nil && holder != t && holder.Activity.Still > 0
+	case !w.Confirmed || w.Timed || len(w.Outsiders) > 0 || w.Kind == report.WaitStdin:
+		return false
+	case w.Kind == report.WaitLock || w.Kind == report.WaitJoin:
+		return holder != nil || w.Lost != ""
+	}
+	// A signal ends these other waits, and an alarm is how tests bound them.
+	return !t.process.OwnsAlarm && len(w.Processes) > 0 && !slices.ContainsFunc(w.Processes, func(pid int) bool {
+		return g.byPID[pid] == nil || g.byPID[pid].lead == nil
+	})
+}
+
+// isCalm reports whether no thread of p can wake unless another of them wakes it.
+func (p *process) isCalm(stuck map[*thread]bool) bool {
+	return !slices.ContainsFunc(p.members, func(t *thread) bool {
+		switch t.wait.Kind {
+		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitSignal:
+			return t.wait.Timed && t.mood != idle
+		}
+		return !stuck[t] && t.mood != idle
+	})
+}
+
+// deadlock describes a cycle, or one thread whose lock nobody is left to release.
+func deadlock(cycle []*thread, certainty report.Certainty) finding {
+	f := newFinding(report.Deadlock, certainty, "", "take the locks in one order, or release one before waiting for the next", cycle...)
+	for i, t := range cycle {
+		f.Chain = append(f.Chain, link(t, cycle[(i+1)%len(cycle)], false))
+	}
+	first := cycle[0]
+	involves := func(kind report.WaitKind) bool {
+		return slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Kind == kind })
+	}
+	switch {
+	case first.wait.Lost != "":
+		f.Chain = []report.Link{link(first, nil, false)}
+		f.Summary = fmt.Sprintf("%s can never be released", first.wait.Object)
+		f.Advice = "unlock on every path out of the owner; after a fork in a threaded program, exec at once or use pthread_atfork"
+	case len(cycle) == 1:
+		f.Summary = first.label() + " waits for itself" + first.in()
+		f.Advice = "look for the earlier call that took it, further up this stack or on a path that returned early"
+	case len(cycle) == 2:
+		f.Summary = fmt.Sprintf("%s and %s wait for each other", first.label(), cycle[1].label())
+	default:
+		f.Summary = fmt.Sprintf("%d threads wait for each other in a cycle", len(cycle))
+	}
+	switch {
+	case involves(report.WaitPipeWrite):
+		f.Advice = "read the pipe while its writer runs, not after waiting for it"
+	case involves(report.WaitPipeRead):
+		f.Advice = "close the pipe's write end in every process that will not write to it"
+	case involves(report.WaitSocket):
+		f.Advice = "check the protocol: each side expects the other to act first"
+	case involves(report.WaitGIL):
+		f.Advice = "release the GIL before taking the native lock"
+	case involves(report.WaitJoin), involves(report.WaitChild):
+		f.Advice = "release what the other one needs before waiting for it to end"
+	}
+	return f
+}

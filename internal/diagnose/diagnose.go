@@ -1,0 +1,67 @@
+// Package diagnose says why a command hung or died. It is a pure function of
+// the evidence in a report, and takes time linear in the number of threads.
+// docs/verdicts.md gives the rules in prose.
+package diagnose
+
+import (
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// A finding is a verdict in the making.
+type finding struct {
+	report.Verdict
+	culprits []*thread
+}
+
+func newFinding(kind report.Kind, certainty report.Certainty, summary, advice string, culprits ...*thread) finding {
+	blame := report.BlameProgram
+	if kind == report.Unknown {
+		blame = report.BlameUnknown
+	}
+	return finding{report.Verdict{Kind: kind, Certainty: certainty, Blame: blame, Summary: summary, Advice: advice}, culprits}
+}
+
+func (f *finding) note(text string) { f.Notes = append(f.Notes, text) }
+
+// Report sets r's verdict and groups, and marks the culprits. It may be called
+// again when evidence has been added.
+func Report(r *report.Report) {
+	group(r)
+	g := newGraph(r)
+	switch {
+	case r.Outcome != report.OutcomeExited && r.Outcome != report.OutcomeSignaled:
+		g.record(g.hang())
+	case r.ExitCode != 0:
+		g.record(g.failure())
+	}
+}
+
+// hang explains a tree that was still running.
+func (g *graph) hang() finding {
+	f, proven := g.provenDeadlock()
+	if !proven {
+		var parallel bool
+		if f, parallel = g.compareLocalRanks(); !parallel {
+			f = g.explain(g.entry())
+		}
+		f = g.weighProgress(f)
+	}
+	f = g.weighDeaths(f)
+	f = g.weighFaults(f)
+	g.weighMachine(&f)
+	return f
+}
+
+func (g *graph) record(f finding) {
+	for _, t := range g.threads {
+		t.Blamed = false
+	}
+	f.Culprits = []int{}
+	for _, t := range f.culprits {
+		if !t.Blamed && t.TID != 0 {
+			f.Culprits = append(f.Culprits, t.TID)
+		}
+		t.Blamed = true
+	}
+	g.report.Verdict = &f.Verdict
+}

@@ -1,0 +1,56 @@
+package diagnose
+
+import (
+	"fmt"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// weighProgress turns a finding into "slow" if the command was still getting somewhere.
+func (g *graph) weighProgress(f finding) finding {
+	p := g.report.Progress
+	progress := p.Other
+	if newsIsFresh(p.News, g.report.Elapsed) {
+		progress = "printing new lines"
+	}
+	standsStill := f.Kind == report.Stopped || f.Kind == report.Uninterruptible && f.culprits[0].Activity.Still >= 1
+	if progress == "" || standsStill || p.Unread || g.report.Outcome == report.OutcomeDeadlock {
+		if f.Kind == report.Spin && p.Repeats >= 3 && g.report.Elapsed-p.LastOutput < 1+g.report.Elapsed/10 {
+			f.note(fmt.Sprintf("its last %d lines of output only repeat earlier ones", p.Repeats))
+		}
+		return f
+	}
+	slow := newFinding(report.Slow, report.Likely, "not hung: it was still "+progress, "", f.culprits...)
+	if limit := g.report.Limit; limit != nil {
+		slow.Advice = "raise the limit (" + limit.Flag + ")"
+		if limit.Flag == "--timeout" {
+			slow.Advice += ", or use --idle to limit silence instead"
+		}
+	}
+	if len(f.culprits) > 0 && f.culprits[0].mood == asleep && f.culprits[0].Activity.Still > g.report.Elapsed/4 {
+		t := f.culprits[0]
+		slow.note(fmt.Sprintf("but %s has not run for %v: it %s", t.label(), t.Activity.Still, waitText(t, nil)))
+	}
+	return slow
+}
+
+// newsIsFresh reports whether the silence at the end is no longer than the pauses between earlier news.
+func newsIsFresh(news []report.Seconds, now report.Seconds) bool {
+	const (
+		enough = 3
+		recent = 6    // the pauses that count
+		slack  = 2.5  // times the longest of them
+		jitter = 0.25 // seconds that a loaded machine may add
+	)
+	if len(news) < enough {
+		return false
+	}
+	// The second longest pause, so that one slow step, such as the set-up, sets no expectation.
+	var longest, second report.Seconds
+	for i := max(1, len(news)-recent); i < len(news); i++ {
+		pause := news[i] - news[i-1]
+		longest, second = max(longest, pause), max(second, min(longest, pause))
+	}
+	silence := now - news[len(news)-1]
+	return silence <= max(slack*second, jitter) && silence < now/2
+}

@@ -1,0 +1,329 @@
+package diagnose
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// A trail leads from a thread to the one that its wait comes down to.
+type trail struct {
+	// next is the thread that this one waits for; nil at the end.
+	next *thread
+	// guessed says that nothing but next's own state points at it.
+	guessed bool
+	end     *thread
+	// cycle says that the trail comes back to end.
+	cycle bool
+	done  bool
+}
+
+// How well a thread's state explains a hang, when nothing but that points at it.
+const (
+	idleScore     = 0
+	poolScore     = 5  // one of several that sleep at the same place
+	followerScore = 10 // it waits for some other thread
+	parkedScore   = 15 // in pause, accept or an event loop
+	eventScore    = 20
+	sleepScore    = 25
+	pollingScore  = 30
+	lockScore     = 45
+	peerScore     = 50 // on a socket, pipe or file
+	stuckScore    = 60 // on something that is plainly not coming
+	busyScore     = 70
+	gpuScore      = 80
+	wedgedScore   = 85
+	stoppedScore  = 90
+
+	// childBonus goes to a thread that is known to wait for a child process.
+	childBonus = 25
+	// poolSize is the number of equal stacks that make an idle pool.
+	poolSize = 3
+	// tried bounds the candidates whose trails are followed for one guess.
+	tried = 16
+)
+
+func (t *thread) score() int {
+	switch t.mood {
+	case idle:
+		return idleScore
+	case stopped:
+		return stoppedScore
+	case wedged:
+		return wedgedScore
+	case waitsForGPU:
+		return gpuScore
+	case busy:
+		return busyScore
+	}
+	switch kind := t.wait.Kind; {
+	case t.wait.Lost != "", kind == report.WaitStdin, kind == report.WaitFileLock, kind == report.WaitPipeWrite:
+		return stuckScore
+	case kind == report.WaitLock:
+		return lockScore
+	case t.follows():
+		return followerScore
+	case t.alike >= poolSize:
+		return poolScore
+	case t.mood == polling && t.hasUser():
+		return pollingScore
+	case t.mood == polling, kind == report.WaitSignal, kind == report.WaitPoll, t.listens():
+		return parkedScore
+	case kind == report.WaitSocket, kind == report.WaitPipeRead, kind == report.WaitFile:
+		if !t.hasUser() && t != t.process.lead {
+			return parkedScore // a library's service thread
+		}
+		return peerScore
+	case kind == report.WaitSleep:
+		return sleepScore
+	}
+	return eventScore
+}
+
+func (t *thread) listens() bool { return strings.HasSuffix(t.wait.Object, "(listening)") }
+
+// follows reports whether the thread waits for other threads' work, without saying for whose.
+func (t *thread) follows() bool {
+	switch t.wait.Kind {
+	case report.WaitJoin, report.WaitBarrier, report.WaitChild:
+		return true
+	case report.WaitEvent, report.WaitLock:
+		return slices.ContainsFunc(t.library(), func(f report.Frame) bool {
+			name := f.Function[strings.LastIndex(f.Function, ".")+1:]
+			return f.Language == "python" && (name == "join" || name == "result" || name == "_shutdown" || name == "as_completed") ||
+				strings.Contains(f.Function, "__future_base") || strings.Contains(f.Function, "__atomic_futex_unsigned") ||
+				strings.HasPrefix(f.Function, "GOMP_parallel") || strings.HasPrefix(f.Function, "testing.(*T).Run")
+		})
+	}
+	return false
+}
+
+// supervises reports whether the thread is, by the code that it is in, waiting for a subprocess.
+func (t *thread) supervises() bool {
+	return t.wait.Kind == report.WaitChild || !t.hasUser() || slices.ContainsFunc(t.library(), func(f report.Frame) bool {
+		return path.Base(f.File) == "subprocess.py" || strings.Contains(f.File, "/multiprocessing/") || strings.HasPrefix(f.Function, "os/exec.")
+	})
+}
+
+// trace returns the trail from t. Known waits are followed in a loop, as a chain may be as long as the tree is large.
+func (g *graph) trace(t *thread) *trail {
+	var chain []*thread
+	for at := t; at != nil && at.trail == nil; at = at.trail.next {
+		at.trail = &trail{}
+		chain = append(chain, at)
+		at.trail.next = g.awaited(at)
+		// A lock's holder is the end of its chain, whatever else goes on.
+		if holdsLock := len(chain) > 1 && chain[len(chain)-2].wait.Kind == report.WaitLock; at.trail.next == nil && (!holdsLock || at.follows()) {
+			at.trail.next, at.trail.guessed = g.guess(at), true
+		}
+	}
+	for _, at := range slices.Backward(chain) {
+		switch next := at.trail.next; {
+		case next == nil:
+			at.trail.end = at
+		case next.trail.done:
+			at.trail.end, at.trail.cycle = next.trail.end, next.trail.cycle
+		default:
+			at.trail.end, at.trail.cycle = next, true
+		}
+		at.trail.done = true
+	}
+	return t.trail
+}
+
+// awaited returns the thread at the other end of t's wait, if that is known.
+func (g *graph) awaited(t *thread) *thread {
+	if t.mood > polling || t.mood == idle {
+		return nil
+	}
+	if holder := g.byTID[t.wait.Holder]; holder != nil {
+		if t.wait.Kind == report.WaitGIL && holder.mood == polling {
+			return nil // it is about to let go
+		}
+		return holder
+	}
+	var leads []*thread
+	own := false
+	for _, pid := range t.wait.Processes {
+		if p := g.byPID[pid]; p == t.process {
+			own = true
+		} else if p != nil && p.lead != nil && !t.restarts(p) {
+			leads = append(leads, p.lead)
+		}
+	}
+	// A shell waits for the child that it started last; the others are in the background.
+	slices.SortStableFunc(leads, func(a, b *thread) int {
+		return cmp.Or(cmp.Compare(a.process.Age, b.process.Age), cmp.Compare(b.TID, a.TID))
+	})
+	if best, _ := g.best(t, leads, true); best != nil {
+		return best
+	}
+	if own && len(t.wait.Outsiders) == 0 && !t.wait.Timed && t.wait.Kind != report.WaitStdin && len(t.process.members) == 1 {
+		return t
+	}
+	return nil
+}
+
+// restarts reports whether p is only the latest of the short sleeps that t starts in a loop.
+func (t *thread) restarts(p *process) bool {
+	nap := p.lead.wait
+	return t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && p.Age <= t.Activity.Window &&
+		len(p.members) == 1 && nap.Kind == report.WaitSleep && nap.Length > 0 && nap.Length <= 2*t.Activity.Window
+}
+
+// best returns the candidate whose trail ends at the best explanation. One that
+// leads back to a thread under way counts only if the wait for it is known.
+func (g *graph) best(from *thread, candidates []*thread, known bool) (best *thread, bestScore int) {
+	bestScore = -1
+	for _, c := range candidates[:min(len(candidates), tried)] {
+		if c == from || !known && g.leadsBack(c) {
+			continue
+		}
+		score := stuckScore
+		if c.trail == nil && len(candidates) == 1 && known {
+			return c, score // no choice, so let the caller's loop go on
+		}
+		if c.trail == nil || c.trail.done {
+			if trail := g.trace(c); !trail.cycle {
+				score = trail.end.score()
+			}
+		}
+		if !known && c.process == from.process && len(c.wait.Processes) > 0 && c.trail.end.process != c.process {
+			score += childBonus
+		}
+		if score > bestScore {
+			best, bestScore = c, score
+		}
+	}
+	return best, bestScore
+}
+
+// leadsBack reports whether the locks and joins from t end at a thread whose trail is being worked out.
+func (g *graph) leadsBack(t *thread) bool {
+	for range tried {
+		if t.trail != nil {
+			return !t.trail.done || !t.trail.end.trail.done
+		}
+		if t = g.byTID[t.wait.Holder]; t == nil {
+			break
+		}
+	}
+	return false
+}
+
+// guess returns the thread that t most plausibly waits for, if one explains the hang better than t.
+func (g *graph) guess(t *thread) *thread {
+	const never = stoppedScore + childBonus + 1
+	sibling, child := never, never // the scores that these must reach
+	switch kind := t.wait.Kind; {
+	case t.mood > polling, t.wait.Lost != "", len(t.wait.Outsiders) > 0:
+	case t.follows():
+		sibling, child = parkedScore, lockScore
+	case kind == report.WaitLock:
+		if !g.locksCross(t.process) {
+			sibling = parkedScore
+		}
+	case kind == report.WaitEvent:
+		sibling, child = lockScore, busyScore
+	case kind == report.WaitPipeRead && len(t.wait.Processes) > 0: // its own process has the other end
+		sibling = lockScore
+	case kind == report.WaitSignal && t == t.process.lead:
+		sibling, child = pollingScore, lockScore
+	case t == t.process.lead && (kind == report.WaitSleep || kind == report.WaitPoll || kind == "" || t.listens()):
+		sibling, child = stuckScore, stuckScore
+	}
+	if child != never && t.supervises() {
+		child = followerScore
+	}
+	var best *thread
+	bestScore := 0
+	if sibling != never {
+		candidates := slices.DeleteFunc(slices.Clone(t.process.candidates()), func(c *thread) bool {
+			return c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != "" // in the same queue
+		})
+		if c, score := g.best(t, candidates, false); score >= sibling {
+			best, bestScore = c, score
+		}
+	}
+	if child != never {
+		var leads []*thread
+		for _, p := range slices.Backward(t.process.children) {
+			if p.lead != nil && !t.restarts(p) {
+				leads = append(leads, p.lead)
+			}
+		}
+		slices.SortStableFunc(leads, func(a, b *thread) int { return b.score() - a.score() })
+		if c, score := g.best(t, leads, false); score >= child && score >= bestScore {
+			best = c
+		}
+	}
+	return best
+}
+
+// candidates returns the few members most worth a look, one for each stack.
+func (p *process) candidates() []*thread {
+	if p.ranked == nil {
+		seen := map[int]bool{}
+		for _, t := range p.members {
+			if !seen[t.Group] && t.mood != idle {
+				seen[t.Group], p.ranked = true, append(p.ranked, t)
+			}
+		}
+		promise := func(t *thread) int {
+			if t.wait.Holder != 0 || len(t.wait.Processes) > 0 {
+				return max(t.score(), lockScore)
+			}
+			return t.score()
+		}
+		slices.SortStableFunc(p.ranked, func(a, b *thread) int {
+			return cmp.Or(promise(b)-promise(a), compareBool(b.hasUser(), a.hasUser()), cmp.Compare(b.Activity.Load, a.Activity.Load))
+		})
+		p.ranked = p.ranked[:min(len(p.ranked), tried)]
+	}
+	return p.ranked
+}
+
+func compareBool(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}
+
+// locksCross reports whether threads of p wait for different locks that name no owner.
+func (g *graph) locksCross(p *process) bool {
+	first := ""
+	for _, t := range p.candidates() {
+		if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.mood == asleep {
+			if first != "" && (t.wait.Object != first || !t.hasAddress()) {
+				return true
+			}
+			first = t.wait.Object
+		}
+	}
+	return false
+}
+
+// hasAddress reports whether the wait's object tells one lock from another, which a goroutine's does not.
+func (t *thread) hasAddress() bool { return t.TID != 0 && t.Wait != nil }
+
+// entry returns the thread from which the whole tree is traced.
+func (g *graph) entry() *thread {
+	if root := g.byPID[g.report.PID]; root != nil && root.lead != nil {
+		return root.lead
+	}
+	var leads []*thread
+	for _, p := range g.processes {
+		if p.lead != nil && (p.parent == nil || p.parent.lead == nil) {
+			leads = append(leads, p.lead)
+		}
+	}
+	best, _ := g.best(nil, leads, true)
+	return best
+}

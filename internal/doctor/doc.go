@@ -1,0 +1,2 @@
+// Package doctor tries every source of evidence on this machine for real.
+package doctor

@@ -1,0 +1,281 @@
+package watch
+
+import (
+	"cmp"
+	"context"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/capture"
+	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/gpu"
+	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/rank"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+const (
+	// readerPatience is how long a reader that takes nothing may hold up a report.
+	readerPatience = 2 * time.Second
+	// peerTime is how long one rank lives on after its report, for its peers
+	// to reach their own limits while the job is still whole.
+	peerTime = 2 * time.Second
+	// agentTime bounds the debug agent's dump; agentSilence is taken for its end.
+	agentTime, agentSilence = 10 * time.Second, time.Second
+	rerunTail               = 200
+)
+
+func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
+	rep := r.newReport(r.child.cmd.Args, end.outcome)
+	rep.Rank, rep.WorldSize = rank.Of(r.environ)
+	// Evidence is gathered under its own deadlines, also for a job that was cancelled.
+	evidence := context.WithoutCancel(ctx)
+	var err error
+	if end.outcome == "" {
+		err = r.afterExit(evidence, rep)
+		if end.waitDelayed {
+			err = cmp.Or(err, exec.ErrWaitDelay)
+		}
+	} else {
+		r.afterLimit(ctx, evidence, rep, end.limit)
+	}
+	if r.cfg.RerunTraced && ctx.Err() == nil && r.cancelled == 0 && hungOrFaulted(rep) {
+		r.rerun(ctx, rep)
+	}
+	r.publish(rep, Final)
+
+	var copier []string
+	if end.outcome == "" {
+		copier = []string{"/bin/sh", "-c", "exec 3<&0; cat <&3 &"}
+		if r.host != nil {
+			copier = r.host.Copier
+		}
+	}
+	return rep, cmp.Or(err, r.relay.Close(copier))
+}
+
+func (r *run) publish(rep *report.Report, stage Stage) {
+	if r.host != nil && r.host.Publish != nil {
+		r.relay.Say(r.host.Publish(rep, stage), readerPatience)
+	}
+	if stage == Final && r.cfg.OnReport != nil {
+		r.cfg.OnReport(rep)
+	}
+}
+
+func (r *run) afterExit(ctx context.Context, rep *report.Report) error {
+	status := r.child.status
+	rep.Outcome, rep.ExitCode = report.OutcomeExited, status.shellCode()
+	if status.signal != 0 {
+		rep.Outcome, rep.Signal = report.OutcomeSignaled, signalName(status.signal)
+	}
+	// A slow reader gets all the output, but only until the limit.
+	overdue := func() bool {
+		return !r.pause(0) || r.cfg.Timeout > 0 && time.Since(r.start) > r.cfg.Timeout+readerPatience ||
+			r.cfg.Idle > 0 && r.relay.Stalled(r.cfg.Idle+readerPatience)
+	}
+	if !r.relay.Drain(overdue) {
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "output", Reason: "nobody read the end of the command's output", Remedy: "keep reading hangwatch's stdout and stderr"})
+	}
+	var patience <-chan time.Time
+	if r.cfg.Timeout > 0 {
+		patience = time.After(max(time.Until(r.start.Add(r.cfg.Timeout)), 0) + readerPatience)
+	}
+	err := r.child.reap(patience)
+	if rep.ExitCode == 0 && r.cfg.OnReport == nil && (r.host == nil || !r.host.KeepsReports) {
+		return err // nobody will read the report
+	}
+	r.addOutput(rep)
+	r.addDeaths(rep)
+	r.conclude(ctx, rep, r.environ, nil)
+	r.publish(rep, Ready)
+	return err
+}
+
+func signalName(signal unix.Signal) string { return cmp.Or(unix.SignalName(signal), signal.String()) }
+
+// addOutput may be called again, when more has come.
+func (r *run) addOutput(rep *report.Report) {
+	summary := r.scanner.Summary()
+	rep.OutputTail, rep.Progress, rep.Faults = summary.Tail, summary.Progress, summary.Faults
+	rep.Progress.Watched = r.relay.Watched()
+	rep.Progress.Unread = r.relay.Stalled(shortWindow)
+	rep.Gaps = append(rep.Gaps, summary.Gaps...)
+	addKernels(rep, summary.Kernels)
+	if rep.ExitCode != 0 {
+		rep.Test, _ = r.scanner.Test()
+	}
+	if !r.relay.Watched() {
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "output", Reason: "it went straight to the terminal", Remedy: "pass --idle, or add `2>&1 | cat`"})
+	}
+	if r.cfg.DebugAgent && !summary.AgentSpoke && !slices.ContainsFunc(r.gaps, func(g report.Gap) bool { return g.Source == "debug_agent" }) &&
+		slices.ContainsFunc(rep.Faults, func(f report.Fault) bool { return f.Class == "gpu-memory-fault" }) {
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "debug_agent", Reason: "the agent printed nothing about the fault", Remedy: "check that it is of the same ROCm version as the runtime"})
+	}
+}
+
+// addDeaths adds the processes that crashed, and the command if it has died.
+func (r *run) addDeaths(rep *report.Report) {
+	for _, crash := range r.crashes {
+		if i := slices.IndexFunc(rep.Processes, func(p report.Process) bool { return p.PID == crash.PID }); i >= 0 {
+			crash.Death.Unreaped, rep.Processes[i] = true, crash
+		} else {
+			rep.Processes = append(rep.Processes, crash)
+		}
+	}
+	isRoot := func(p report.Process) bool { return p.PID == r.tree.Root }
+	if rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled {
+		if !slices.ContainsFunc(rep.Processes, isRoot) {
+			death := &report.Death{Signal: rep.Signal, ExitCode: r.child.status.code, At: rep.Elapsed}
+			if rep.ExitCode == 128+int(unix.SIGKILL) && r.countOOMKills() > r.oomKills {
+				death.Cause = diagnose.CgroupOOM
+			}
+			rep.Processes = slices.Insert(rep.Processes, 0, report.Process{PID: r.tree.Root, PPID: unix.Getpid(), Argv: rep.Command, Rank: rep.Rank, Death: death})
+			if diagnose.IsCrash(rep.Signal) {
+				rep.Gaps = append(rep.Gaps, report.Gap{
+					Source: "stacks", Reason: "the shim did not see the crash",
+					Remedy: "link the program dynamically, keep LD_PRELOAD in its environment and drop --no-shim, or read its core dump",
+				})
+			}
+		}
+		rep.Gaps = append(rep.Gaps, r.crashGaps...)
+	}
+}
+
+func (r *run) afterLimit(ctx, evidence context.Context, rep *report.Report, l limit) {
+	signal := r.cfg.Signal
+	rep.ExitCode = ExitLimit
+	if l.flag != "" {
+		rep.Limit = &report.Limit{Flag: l.flag, Seconds: report.SecondsOf(l.length)}
+	}
+	if rep.Outcome == report.OutcomeInterrupted {
+		signal = cmp.Or(r.cancelled, signal)
+		rep.ExitCode, rep.Signal = 128+int(signal), signalName(signal)
+	}
+	r.addOutput(rep)
+	result := r.capture(evidence, rep, capture.Options{Mode: capture.Final}, true)
+	r.addDeaths(rep)
+	r.conclude(evidence, rep, r.environ, result.Devices)
+
+	// A cancelled job has seconds left, so it skips what is slow.
+	if rep.Outcome != report.OutcomeInterrupted && (r.cfg.DebugAgent || r.cfg.GPUDebugger || r.cfg.OnHang != "") {
+		r.publish(rep, Draft)
+		result.Release()
+		r.untilCancelled(ctx, func(ctx context.Context) { r.gatherOptIns(ctx, rep) })
+	}
+	r.publish(rep, Ready)
+	if rep.Rank != nil && rep.WorldSize > 1 && r.host != nil && r.cancelled == 0 {
+		r.pause(peerTime)
+	}
+
+	rep.Survivors = End(r.tree, r.last, signal, r.cfg.KillAfter, result.Release)
+	deadline := time.Now().Add(readerPatience)
+	r.relay.Drain(func() bool { return r.relay.Stalled(readerPatience) || time.Now().After(deadline) })
+	_ = r.child.reap(time.After(shortWindow))
+	if r.host != nil {
+		r.child.reapOrphans()
+	}
+}
+
+// untilCancelled runs work with a context that a cancelling signal ends. Other signals wait.
+func (r *run) untilCancelled(ctx context.Context, work func(context.Context)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work(ctx)
+	}()
+	for {
+		select {
+		case <-done:
+			return
+		case signal := <-r.signals():
+			// Reaping now could take a tool's exit status from under its Wait.
+			if signal != unix.SIGCHLD && r.handle(signal) {
+				cancel()
+			}
+		}
+	}
+}
+
+func (r *run) gatherOptIns(ctx context.Context, rep *report.Report) {
+	if r.cfg.DebugAgent {
+		r.askAgent(ctx, rep)
+	}
+	if r.cfg.GPUDebugger {
+		askDebugger(ctx, rep)
+	}
+	if r.cfg.OnHang != "" {
+		runHook(ctx, rep, r.cfg.OnHang, r.child.cmd.Dir, r.environ)
+	}
+	diagnose.Report(rep)
+}
+
+// askAgent has the ROCm debug agent print the waves, in the processes where SIGQUIT would not kill instead.
+func (r *run) askAgent(ctx context.Context, rep *report.Report) {
+	asked, before := time.Time{}, len(r.scanner.Summary().Kernels)
+	for _, p := range rep.Processes {
+		loaded := slices.ContainsFunc(p.Maps, func(m report.Map) bool { return strings.Contains(m.Path, "/librocm-debug-agent") })
+		if loaded && p.Death == nil && procfile.ReadStatus(procfile.Dir(p.PID)).Caught.Has(int(unix.SIGQUIT)) && unix.Kill(p.PID, unix.SIGQUIT) == nil {
+			asked = time.Now()
+		}
+	}
+	gap := report.Gap{Source: "debug_agent", Reason: "no process had the agent loaded and listening for SIGQUIT", Remedy: "check that the program starts the ROCm runtime, without --disable-linux-signals"}
+	if !asked.IsZero() {
+		for ctx.Err() == nil && time.Since(asked) < agentTime && min(time.Since(asked), time.Since(r.lastOutput())) < agentSilence {
+			time.Sleep(shortWindow / 4)
+		}
+		summary := r.scanner.Summary()
+		addKernels(rep, summary.Kernels[min(before, len(summary.Kernels)):])
+		if rep.Faults = summary.Faults; len(summary.Kernels) > 0 || len(summary.Faults) > 0 {
+			return
+		}
+		gap.Reason, gap.Remedy = "the agent printed no waves: no kernel was running, or it did not answer", "try --gpu-debugger instead"
+		if len(summary.Gaps) > 0 {
+			gap = summary.Gaps[0]
+		}
+	}
+	if !slices.ContainsFunc(rep.Gaps, func(g report.Gap) bool { return g.Source == gap.Source }) {
+		rep.Gaps = append(rep.Gaps, gap)
+	}
+}
+
+func hungOrFaulted(rep *report.Report) bool {
+	switch rep.Outcome {
+	case report.OutcomeTimeout, report.OutcomeIdle, report.OutcomeDeadlock:
+		return true
+	}
+	return rep.Verdict != nil && rep.Verdict.Kind == report.GPUFault
+}
+
+// rerun runs the command once more with tracing on. Of its output, which is huge, only a tail is kept.
+func (r *run) rerun(ctx context.Context, rep *report.Report) {
+	first, added := r.child.cmd, gpu.TracingEnv(r.environ)
+	cmd := &exec.Cmd{Path: first.Path, Args: first.Args, Dir: first.Dir, SysProcAttr: first.SysProcAttr, Env: withVariables(r.environ, added)}
+	cfg := r.cfg
+	cfg.RerunTraced, cfg.GPUDebugger, cfg.OnHang, cfg.OnReport, cfg.Heartbeat = false, false, "", nil, 0
+	// Tracing ends every silence, so the first run's length stands in for limits that go by the output.
+	if cfg.Timeout == 0 {
+		cfg.Timeout = 2*time.Duration(float64(rep.Elapsed)*float64(time.Second)) + max(cfg.Idle, cfg.TestTimeout, time.Second)
+	}
+	var host *Host
+	if r.host != nil {
+		host = &Host{Signals: r.host.Signals, KeepsReports: true}
+	} else {
+		cfg.OnReport = func(*report.Report) {}
+	}
+	second, err := runWithTail(ctx, cmd, cfg, host, rerunTail)
+	if second == nil {
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "rerun", Reason: err.Error(), Remedy: "keep the command runnable after its first run"})
+		return
+	}
+	rep.Rerun = &report.Rerun{
+		Env: added, Outcome: second.Outcome, ExitCode: second.ExitCode, Verdict: second.Verdict, OutputTail: second.OutputTail,
+		Reproduced: hungOrFaulted(second) && second.Verdict.Kind != report.Slow,
+	}
+}
