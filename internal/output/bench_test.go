@@ -67,3 +67,14 @@ func BenchmarkBuildFilter(b *testing.B) {
 		newFilter(keywords())
 	}
 }
+
+func BenchmarkAgentReport(b *testing.B) {
+	var text []byte
+	for id := range 250 { // 65,000 lines
+		text = append(text, agentWave(id, 0x1040+id%5*8, "fill", "MEMORY_VIOLATION", 245)...)
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		flooded(text).Summary()
+	}
+}

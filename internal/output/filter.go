@@ -16,7 +16,7 @@ type filter struct {
 	// are the first group of a pair, and bits 5 to 7 its second, in one of three sets.
 	marks [1 << hashBits]uint8
 	// chains and group.next hold 1 + an index of groups, by the low bits of the hash.
-	chains   [512]uint16
+	chains   [2048]uint16
 	groups   []group
 	keywords []keyword
 }

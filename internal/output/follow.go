@@ -69,10 +69,9 @@ func (st *Stream) follow(p []byte) {
 		return
 	}
 	st.backlog.add(p, lines, s.tail.limit*backlogPerLine, now)
-	if now.Sub(st.backlog.since) >= sampleInterval {
-		s.settle()
-	}
 }
+
+func (b *backlog) due(now time.Time) bool { return b.bytes > 0 && now.Sub(b.since) >= sampleInterval }
 
 // settle follows what is left in each backlog, the older first.
 func (s *Scanner) settle() {

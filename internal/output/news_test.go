@@ -124,3 +124,9 @@ func TestNewsInAFlood(t *testing.T) {
 		assert.Equal(t, strings.HasPrefix(format, "step"), news[len(news)-1] > 0.45, "%q: %v", format, news)
 	}
 }
+
+func TestAFloodsNewsKeepsItsTime(t *testing.T) {
+	s := flooded(append(variedLog(2<<20), "\nstuck\n"...))
+	s.streams[0].Scan([]byte("stuck\n"), second(60))
+	assert.Equal(t, []report.Seconds{1}, s.Summary().Progress.News)
+}

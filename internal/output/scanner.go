@@ -87,6 +87,9 @@ func (st *Stream) Scan(p []byte, now time.Time) {
 		s.lastOutput = now
 	}
 
+	if st.backlog.due(now) {
+		s.settle() // while lastAt is still the time at which those lines came
+	}
 	st.lastAt = now
 	st.match(p)
 	st.follow(p)
