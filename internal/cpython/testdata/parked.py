@@ -16,10 +16,17 @@ def describe(frame, name):
     while frame:
         code = frame.f_code
         function = getattr(code, "co_qualname", code.co_name)
-        frames.append({"function": function, "file": code.co_filename, "line": frame.f_lineno})
+        frames.append(
+            {"function": function, "file": code.co_filename, "line": frame.f_lineno}
+        )
         frame = frame.f_back
     with printing:
-        print(json.dumps({"name": name, "tid": threading.get_native_id(), "frames": frames}), flush=True)
+        print(
+            json.dumps(
+                {"name": name, "tid": threading.get_native_id(), "frames": frames}
+            ),
+            flush=True,
+        )
 
 
 def park(name, read=os.read):
@@ -68,14 +75,21 @@ def compare(_a, _b):
 
 
 def callback():
-    comparator = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(compare)
+    comparator = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+        compare
+    )
     ctypes.CDLL(None).qsort((ctypes.c_int * 2)(), 2, 4, comparator)
 
 
 def far():
-    body = "def far():\n" + "    x = [1,\n 2]\n" * 300 + "\n" * 500 + "    max(\n x,\n key=lambda _: park('far'))\n"
+    body = (
+        "def far():\n"
+        + "    x = [1,\n 2]\n" * 300
+        + "\n" * 500
+        + "    max(\n x,\n key=lambda _: park('far'))\n"
+    )
     scope = {"park": park}
-    exec(compile(body, "généré.py", "exec"), scope)
+    exec(compile(body, "généré.py", "exec"), scope)  # noqa: S102
     scope["far"]()
 
 
@@ -112,7 +126,12 @@ def holder():
     threading.Thread(target=waiter, daemon=True).start()
     started.wait()
     # A call through PyDLL keeps the GIL.
-    park("holder", lambda fd, size: ctypes.PyDLL(None).read(fd, ctypes.create_string_buffer(size), size))
+    park(
+        "holder",
+        lambda fd, size: ctypes.PyDLL(None).read(
+            fd, ctypes.create_string_buffer(size), size
+        ),
+    )
 
 
 globals()[sys.argv[1]]()
