@@ -1,6 +1,7 @@
 package symbolize
 
 import (
+	"cmp"
 	"debug/elf"
 	"fmt"
 	"math/rand/v2"
@@ -59,21 +60,36 @@ func lookUp(t testing.TB, space *module.Space, addrs []uint64) [][]report.Frame 
 	return frames
 }
 
-// addr2line returns for each address the lines that eu-addr2line prints: a function and a place for each call.
-func addr2line(t testing.TB, path string, addrs []uint64) (answers [][]string) {
+// A peerCall is a call as an addr2line prints it; its place is the file's base name and the line.
+type peerCall struct{ function, place string }
+
+func addr2line(t testing.TB, tool, path string, addrs []uint64) (answers [][]peerCall) {
 	var input strings.Builder
 	for _, addr := range addrs {
 		fmt.Fprintf(&input, "%#x\n", addr)
 	}
-	cmd := exec.Command(testprog.Tool(t, "eu-addr2line"), "-afi", "-e", path)
+	cmd := exec.Command(testprog.Tool(t, tool), "-afi", "-e", path)
 	cmd.Stdin, cmd.Env = strings.NewReader(input.String()), append(os.Environ(), "DEBUGINFOD_URLS=")
-	// Its status is 1 for a file with no DWARF, though it answers from the symbols.
+	// The status is 1 for a file with no DWARF, though it answers from the symbols.
 	out, err := cmd.Output()
+	call := regexp.MustCompile(`\n(.*?)(?: inlined at .*)?\n(?:.*/)?(.*?:[\d?]+)`)
 	for _, answer := range strings.Split("\n"+string(out), "\n0x")[1:] {
-		answers = append(answers, strings.Split(strings.TrimSpace(answer), "\n")[1:])
+		var calls []peerCall
+		for _, match := range call.FindAllStringSubmatch(answer, -1) {
+			calls = append(calls, peerCall{match[1], match[2]})
+		}
+		answers = append(answers, calls)
 	}
 	require.Equal(t, len(addrs), len(answers), "%v", err)
 	return answers
+}
+
+// agree compares every place, and the names of inlined calls, which the peers do not qualify.
+func agree(ours []report.Frame, theirs []peerCall) bool {
+	return slices.EqualFunc(ours, theirs, func(f report.Frame, call peerCall) bool {
+		return call.place == fmt.Sprint(filepath.Base(cmp.Or(f.File, "??")), ":", f.Line) &&
+			(!f.Inlined || strings.Contains(f.Function, module.Demangle(call.function)))
+	})
 }
 
 func compareWithAddr2line(t *testing.T, path string, count int) {
@@ -81,36 +97,28 @@ func compareWithAddr2line(t *testing.T, path string, count int) {
 	symbols := symbolsOf(t, m)
 	addrs := sample(symbols, count)
 	require.NotEmpty(t, addrs)
-	ours, theirs := lookUp(t, space, addrs), addr2line(t, path, addrs)
-	place := regexp.MustCompile(`([^/:]*:\d+)(:\d+)?$`)
-	var withLines, inlined, failures int
+	ours, theirs := lookUp(t, space, addrs), addr2line(t, "eu-addr2line", path, addrs)
+	var withLines, inlined int
+	var disputed []uint64
 	for i, addr := range addrs {
-		var want, got []string
-		for n := 1; n < len(theirs[i]); n += 2 {
-			want = append(want, place.FindStringSubmatch(theirs[i][n])[1])
-		}
-		for _, f := range ours[i] {
-			got = append(got, fmt.Sprint(strings.Replace(filepath.Base("/"+f.File), "/", "??", 1), ":", f.Line))
-		}
 		// A function has several names, and each tool prefers its own.
 		outer := ours[i][len(ours[i])-1].Function
-		agree := assert.Equal(t, want, got, "%#x", addr) && assert.True(t, slices.ContainsFunc(symbols, func(s elf.Symbol) bool {
+		require.True(t, slices.ContainsFunc(symbols, func(s elf.Symbol) bool {
 			return addr-s.Value < s.Size && module.Demangle(strings.Split(s.Name, "@")[0]) == outer
 		}), "%#x is not in %q", addr, outer)
-		for n := 0; agree && n < len(ours[i])-1; n++ {
-			name, _, _ := strings.Cut(theirs[i][2*n], " inlined at ")
-			agree = assert.Contains(t, ours[i][n].Function, module.Demangle(name), "%#x", addr)
-			inlined++
+		if !agree(ours[i], theirs[i]) {
+			disputed = append(disputed, addr)
 		}
-		if !agree {
-			failures++
-		}
-		require.Less(t, failures, 10)
-		if ours[i][0].Line != 0 {
-			withLines++
+		withLines, inlined = withLines+min(ours[i][0].Line, 1), inlined+len(ours[i])-1
+	}
+	// elfutils misses some inlined calls, and picks another unit where several claim a function.
+	if len(disputed) > 0 {
+		ours, theirs = lookUp(t, space, disputed), addr2line(t, "llvm-addr2line", path, disputed)
+		for i, addr := range disputed {
+			assert.True(t, agree(ours[i], theirs[i]), "%#x: %v, not %v", addr, ours[i], theirs[i])
 		}
 	}
-	t.Logf("%s: %d addresses, %d with lines, %d inlined calls, %d differences", path, len(addrs), withLines, inlined, failures)
+	t.Logf("%s: %d addresses, %d with lines, %d inlined calls; %d were left to llvm-addr2line", path, len(addrs), withLines, inlined, len(disputed))
 }
 
 func TestMatchesAddr2line(t *testing.T) {
@@ -138,7 +146,7 @@ func BenchmarkLargeLibrary(b *testing.B) {
 	})
 	b.Run("eu-addr2line", func(b *testing.B) {
 		for b.Loop() {
-			addr2line(b, path, addrs)
+			addr2line(b, "eu-addr2line", path, addrs)
 		}
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 )
 
-// maxEffort bounds the guessing for one stack, in instructions and words of stack.
-const maxEffort = 1 << 20
+// maxEffort bounds the guessing for one stack, in instructions decoded.
+const maxEffort = 1 << 17
 
 // guess finds the caller where the tables are missing or cannot be applied.
 func (w *walker) guess(regs *Regs, place *site) (step, error) {

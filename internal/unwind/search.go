@@ -5,6 +5,8 @@ import "errors"
 const (
 	// maxSearch is the size of the largest frame that a search can cross.
 	maxSearch = 2 << 20
+	// bytesPerEffort of stack cost about as much to search as an instruction to trace.
+	bytesPerEffort = 64
 	// A candidate that leads through trialFrames frames is taken to be right.
 	trialFrames   = 64
 	maxCandidates = 32
@@ -30,7 +32,7 @@ func (w *walker) search(regs *Regs, place *site, own approach) (step, error) {
 		if s.layout == nil {
 			s.layout = own.row
 		}
-		if w.pushed != 0 && !own.fixed {
+		if w.pushed != 0 && !own.fixed && own.row.cfa.offset > 0 {
 			s.least = uint64(own.row.cfa.offset - w.pushed)
 		}
 	}
@@ -67,7 +69,9 @@ func (w *walker) search(regs *Regs, place *site, own approach) (step, error) {
 func (s *search) collect(from, to uint64) (likely, possible []Regs, err error) {
 	fp, hasFP := s.regs.get(s.fp)
 	for slot := (from + 7) &^ 7; slot < to && s.effort > 0 && len(likely) < maxCandidates; slot += 8 {
-		s.effort--
+		if slot%bytesPerEffort == 0 {
+			s.effort--
+		}
 		pc, err := s.mem.Uint64(slot)
 		if err != nil {
 			return likely, possible, err

@@ -1,7 +1,7 @@
 package unwind
 
 // maxTraced bounds the instructions that one trace visits.
-const maxTraced = 1 << 14
+const maxTraced = 1 << 13
 
 // A symbolic value is a register as it was at the start of a trace, plus an
 // offset; or what the stack held there. The zero value is unknown.
@@ -39,6 +39,15 @@ type path struct {
 	pc       uint64
 	sp       symbolic
 	fp, link tracked
+	// spAtCall is the stack pointer at the last call.
+	spAtCall symbolic
+}
+
+// strayed reports whether the path has run past a call that never returns, into another function.
+func (p *path) strayed(in instruction) bool {
+	// A function keeps the stack aligned for its calls, and saves the link register before the first.
+	misaligned := p.sp.known && p.spAtCall.known && p.sp.reg == p.spAtCall.reg && (p.sp.offset-p.spAtCall.offset)%16 != 0
+	return in.flow == flowCall && misaligned || in.link.save && in.fp.save && !p.link.now.known
 }
 
 func (p *path) apply(in instruction) {
@@ -52,7 +61,7 @@ func (p *path) apply(in instruction) {
 		p.fp.now = p.sp.plus(in.fpOffset)
 	}
 	if in.flow == flowCall {
-		p.link.now = symbolic{}
+		p.link.now, p.spAtCall = symbolic{}, p.sp
 	}
 	if in.dynamic {
 		p.sp = symbolic{}
@@ -77,6 +86,10 @@ func (w *walker) trace(pc uint64, visit func(*path, instruction)) (complete, une
 			return false, uneven
 		}
 		in := w.instructionAt(p.pc)
+		if p.strayed(in) {
+			delete(seen, p.pc)
+			continue
+		}
 		visit(&p, in)
 		p.apply(in)
 		next := p
@@ -166,18 +179,23 @@ type approach struct {
 func (w *walker) approach(entry uint64, regs *Regs) approach {
 	find := func() (a approach) {
 		var dynamic, uneven, branched bool
-		var least int64
+		var prologue path // up to the first jump or call
 		a.complete, uneven = w.trace(entry, func(p *path, in instruction) {
-			if branched = branched || in.flow != flowOn; !branched && p.sp.known {
-				least = -p.sp.offset
+			if !branched && p.sp.known {
+				prologue = *p
 			}
+			branched = branched || in.flow != flowOn
 			dynamic = dynamic || in.dynamic
 			if regs.returned && p.pc+uint64(in.size) == regs.pc || !regs.returned && p.pc == regs.pc {
 				a.row, a.fixed = w.rowInBody(p), p.sp.known && p.sp.reg == w.sp
 			}
 		})
+		// A switch's cases cannot be followed, but the function that holds the pc is known to lead there.
+		if place := w.siteOf(regs); a.row == nil && place.before != 0 && entry == regs.pc-place.before {
+			a.row = w.rowInBody(&prologue)
+		}
 		if a.fixed = a.fixed && !dynamic && !uneven; a.row != nil && !a.fixed {
-			a.row.cfa.offset = least + w.pushed
+			a.row.cfa.offset = w.pushed - prologue.sp.offset
 		}
 		return a
 	}

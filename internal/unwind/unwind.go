@@ -56,7 +56,7 @@ type walker struct {
 	*arch
 	space *module.Space
 	mem   *memory.Cache
-	// effort is what is left for guessing, in instructions and words of stack.
+	// effort is what is left for guessing.
 	effort int
 	// trying is set while a guess is tested by unwinding on from it.
 	trying bool
