@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -26,9 +27,39 @@ var sourceExtensions = []string{
 
 // SourceLine returns the text of a frame's line in the process with that pid,
 // or "" if the file is not at hand or has changed since the code was built.
-func SourceLine(pid int, f report.Frame) string {
-	if f.Line <= 0 || !slices.Contains(sourceExtensions, strings.ToLower(filepath.Ext(f.File))) {
+func SourceLine(pid int, f report.Frame) (text string) {
+	readSource(pid, f, func(line string) { text = line })
+	if text = strings.TrimSpace(text); len(text) > maxSourceLine {
+		text = strings.ToValidUTF8(text[:maxSourceLine], "") + "..."
+	}
+	return text
+}
+
+// CatchTest names the Catch2 test on a stack. Its function is only numbered, so the name is read from the source.
+func CatchTest(pid int, frames []report.Frame) (name string) {
+	i := slices.IndexFunc(frames, func(f report.Frame) bool {
+		return strings.Contains(f.Function, "C_A_T_C_H") || strings.Contains(f.Function, "CATCH2_INTERNAL_TEST")
+	})
+	if i < 0 {
 		return ""
+	}
+	declared := false
+	readSource(pid, frames[i], func(line string) {
+		macro, _, _ := strings.Cut(strings.TrimSpace(line), "(")
+		declared = declared || strings.Contains(macro, "TEST_CASE") || strings.HasPrefix(macro, "SCENARIO")
+		if quote := strings.IndexByte(line, '"'); declared && quote >= 0 {
+			literal, _ := strconv.QuotedPrefix(line[quote:])
+			name, _ = strconv.Unquote(literal)
+			declared = false
+		}
+	})
+	return name
+}
+
+// readSource visits the lines of a frame's file up to its own, and then "" if the file is shorter.
+func readSource(pid int, f report.Frame, visit func(line string)) {
+	if f.Line <= 0 || !slices.Contains(sourceExtensions, strings.ToLower(filepath.Ext(f.File))) {
+		return
 	}
 	name := f.File
 	if !filepath.IsAbs(name) {
@@ -36,25 +67,21 @@ func SourceLine(pid int, f report.Frame) string {
 	}
 	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return ""
+		return
 	}
 	defer file.Close()
 	source, err := file.Stat()
 	if err != nil || !source.Mode().IsRegular() {
-		return ""
+		return
 	}
 	if built, err := os.Stat(f.Module); err == nil && f.Language != "python" && source.ModTime().After(built.ModTime()) {
-		return ""
+		return
 	}
 	lines := bufio.NewScanner(io.LimitReader(file, maxSourceFile))
-	for n := 1; lines.Scan(); n++ {
-		if n == f.Line {
-			text := strings.TrimSpace(lines.Text())
-			if len(text) > maxSourceLine {
-				text = strings.ToValidUTF8(text[:maxSourceLine], "") + "..."
-			}
-			return text
+	for range f.Line {
+		more := lines.Scan()
+		if visit(lines.Text()); !more {
+			return
 		}
 	}
-	return ""
 }

@@ -23,8 +23,8 @@ func newFinding(kind report.Kind, certainty report.Certainty, summary, advice st
 
 func (f *finding) note(text string) { f.Notes = append(f.Notes, text) }
 
-// Report sets r's verdict and groups, and marks the culprits. It may be called
-// again when evidence has been added.
+// Report sets r's verdict and groups, marks the culprits, and names the test if
+// the stacks show it. It may be called again when evidence has been added.
 func Report(r *report.Report) {
 	group(r)
 	g := newGraph(r)
@@ -64,4 +64,7 @@ func (g *graph) record(f finding) {
 		t.Blamed = true
 	}
 	g.report.Verdict = &f.Verdict
+	if g.report.Test == "" {
+		g.report.Test = g.runningTest(f.culprits)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hangwatch/hangwatch/internal/capture"
@@ -167,13 +168,16 @@ func (o *observer) conclude(ctx context.Context, rep *report.Report, environ, de
 	QuoteSource(rep)
 }
 
-// QuoteSource adds the text of the lines that the culprits are on.
+// QuoteSource adds the text of the lines that the culprits are on, and the name of a Catch2 test.
 func QuoteSource(rep *report.Report) {
 	const most = 8
 	quoted := 0
 	for _, p := range rep.Processes {
 		for i := range p.Threads {
 			t := &p.Threads[i]
+			if frames := t.Frames; rep.Test == "" && t.TID == p.PID && slices.ContainsFunc(frames, func(f report.Frame) bool { return strings.HasPrefix(f.Function, "Catch::") }) {
+				rep.Test, _ = within(shortWindow, func() string { return capture.CatchTest(p.PID, frames) })
+			}
 			user := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.User })
 			if !t.Blamed || user < 0 || quoted == most {
 				continue
