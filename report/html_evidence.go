@@ -74,9 +74,9 @@ func (p htmlPage) kernelLog(log KernelLog) {
 	for _, record := range log.Records {
 		facts := slices.DeleteFunc([]string{
 			"×" + strconv.Itoa(record.Count), record.Device, record.Process,
-			htmlClassIf(record.Blame != "", "blame: "+string(record.Blame)),
-			htmlClassIf(record.BeforeStart, "before the start"), htmlClassIf(record.Job == "other", "another job's"),
-			htmlClassIf(record.Cleared, "cleared by a reset"), htmlClassIf(record.Harmless, "harmless"),
+			htmlIf(record.Blame != "", "blame: "+string(record.Blame)),
+			htmlIf(record.BeforeStart, "before the start"), htmlIf(record.Job == "other", "another job's"),
+			htmlIf(record.Cleared, "cleared by a reset"), htmlIf(record.Harmless, "harmless"),
 		}, func(fact string) bool { return fact == "" })
 		p.printf("<h3>%s <small>%s</small></h3><pre>%s</pre><p>%s</p>\n", record.Class, strings.Join(facts, " · "), record.Message, record.Explanation)
 	}
@@ -86,10 +86,12 @@ func (p htmlPage) kernelLog(log KernelLog) {
 }
 
 func (p htmlPage) gpu(gpu *GPU) {
-	if gpu == nil || len(gpu.Devices)+len(gpu.Kernels)+len(gpu.Env) == 0 {
+	if gpu == nil {
 		return
 	}
-	p.printf("<h2>GPUs</h2>")
+	if len(gpu.Devices)+len(gpu.Kernels) > 0 {
+		p.printf("<h2>GPUs</h2>")
+	}
 	if len(gpu.Devices) > 0 {
 		p.table([]string{"Device", "Address", "Driver", "Busy", "Memory", "Firmware"}, len(gpu.Devices), func(i int) []string {
 			d, busy, memory := gpu.Devices[i], "", ""
@@ -99,7 +101,7 @@ func (p htmlPage) gpu(gpu *GPU) {
 			if d.MemoryTotal > 0 {
 				memory = fmt.Sprintf("%d of %d MiB", d.MemoryUsed>>20, d.MemoryTotal>>20)
 			}
-			name := cmp.Or(d.Model, d.Vendor) + " " + d.Target + htmlClassIf(d.Used, " (in use)")
+			name := cmp.Or(d.Model, d.Vendor) + " " + d.Target + htmlIf(d.Used, " (in use)")
 			return []string{name, d.Address, d.Driver, busy, memory, htmlPairs(d.Firmware, " ", ", ")}
 		})
 	}
@@ -112,14 +114,14 @@ func (p htmlPage) gpu(gpu *GPU) {
 		}
 	}
 	if len(gpu.Env) > 0 {
-		p.printf("<h3>Variables</h3><pre>%s</pre>\n", htmlPairs(gpu.Env, "=", "\n"))
+		p.printf("<h2>GPU and rank variables</h2><pre>%s</pre>\n", htmlPairs(gpu.Env, "=", "\n"))
 	}
 }
 
 func (p htmlPage) hook(h *Hook) {
 	if h != nil {
 		p.printf("<h2>On hang</h2><h3><code>%s</code> <small>status %d%s</small></h3><pre>%s</pre>\n",
-			h.Command, h.ExitCode, htmlClassIf(h.TimedOut, ", timed out"), strings.Join(h.Output, "\n"))
+			h.Command, h.ExitCode, htmlIf(h.TimedOut, ", timed out"), strings.Join(h.Output, "\n"))
 	}
 }
 
@@ -147,7 +149,7 @@ func (p htmlPage) checks(checks []Check) {
 	}
 	p.printf("<h2>Checks</h2>")
 	p.table([]string{"Check", "Works", "Detail", "Remedy"}, len(checks), func(i int) []string {
-		return []string{checks[i].Name, cmp.Or(htmlClassIf(checks[i].OK, "yes"), "no"), checks[i].Detail, checks[i].Remedy}
+		return []string{checks[i].Name, cmp.Or(htmlIf(checks[i].OK, "yes"), "no"), checks[i].Detail, checks[i].Remedy}
 	})
 }
 

@@ -81,8 +81,6 @@ func (s *htmlStack) title() string {
 	title := counted(s.count, "thread")
 	if len(s.tids) == 0 {
 		title = counted(s.count, "goroutine")
-	} else if len(s.names) == 1 {
-		title += " named " + s.names[0]
 	}
 	if len(s.ranks) > 0 {
 		title += " of " + Group{Ranks: s.ranks}.RankList()
@@ -105,7 +103,7 @@ func (s *htmlStack) about() string {
 		add("waits: ", strings.TrimSpace(string(t.Wait.Kind)+" "+t.Wait.Object))
 		add("", t.Wait.Lost)
 	}
-	add("", htmlClassIf(t.HoldsGIL, "holds the GIL"))
+	add("", htmlIf(t.HoldsGIL, "holds the GIL"))
 	if t.TID != 0 {
 		add("CPU ", t.CPU.String())
 	}
@@ -128,9 +126,10 @@ func (p htmlPage) stacks(r *Report) {
 	p.printf(`<section class="stacks"><div class="toolbar"><h2>Stacks</h2><output aria-live="polite"></output>` +
 		`<input type="search" placeholder="Search functions, files, threads" aria-label="Search the stacks" hidden></div>` + "\n")
 	for i, s := range stacks {
-		t := s.thread
+		t, title := s.thread, s.title()
+		place := htmlIf(!strings.HasPrefix(title, s.own.Function+" "), s.own.Function)
 		p.printf(`<details class="stack %s" data-threads="%d" %s><summary><b>%s</b> <code>%s</code> `,
-			htmlClassIf(t.Blamed, "blamed"), s.count, htmlClassIf(i < htmlOpenStacks, "open"), s.title(), s.own.Function)
+			htmlIf(t.Blamed, "blamed"), s.count, htmlIf(i < htmlOpenStacks, "open"), title, place)
 		if t.Blamed {
 			p.printf(`<em>culprit</em> `)
 		}
@@ -160,7 +159,7 @@ func (p htmlPage) stacks(r *Report) {
 func (p htmlPage) frames(frames []Frame) {
 	p.printf(`<ol class="frames">`)
 	for _, f := range frames {
-		note := htmlClassIf(f.Inlined, " inlined") + htmlClassIf(f.Guessed, " guessed") + htmlClassIf(f.Signal, " signal")
+		note := htmlIf(f.Inlined, " inlined") + htmlIf(f.Guessed, " guessed") + htmlIf(f.Signal, " signal")
 		p.frame(f, strings.TrimSpace(f.Language+note))
 		if f.Source != "" {
 			p.printf(`<li class="source">%s</li>`, strings.TrimSpace(f.Source))
@@ -173,7 +172,7 @@ func (p htmlPage) frames(frames []Frame) {
 }
 
 func (p htmlPage) frame(f Frame, note string) {
-	p.printf(`<li class="%s"><code>%s`, htmlClassIf(f.User, "user"), cmp.Or(f.Function, "?"))
+	p.printf(`<li class="%s"><code>%s`, htmlIf(f.User, "user"), cmp.Or(f.Function, "?"))
 	if note != "" {
 		p.printf(" <small>%s</small>", note)
 	}

@@ -20,7 +20,8 @@ type threadHistory struct {
 type timelineRow struct {
 	history *threadHistory
 	tids    []int
-	blamed  bool
+	// culprit is the label of a blamed thread, which has a row of its own.
+	culprit string
 }
 
 func timelineRows(r *Report) []*timelineRow {
@@ -44,29 +45,25 @@ func timelineRows(r *Report) []*timelineRow {
 		}
 	}
 
-	blamed := map[threadID]bool{}
-	for _, process := range r.Processes {
-		for i := range process.Threads {
-			if t := &process.Threads[i]; t.Blamed {
-				blamed[threadID{process.PID, t.TID}] = true
-			}
-		}
+	culprits := map[threadID]string{}
+	for _, c := range r.culprits() {
+		culprits[threadID{c.process.PID, c.TID}] = c.Label(c.process)
 	}
 	type rowKey struct {
 		history *threadHistory
-		blamed  bool
+		culprit string
 	}
 	var rows []*timelineRow
 	byKey := map[rowKey]*timelineRow{}
 	for _, id := range order {
-		key := rowKey{histories[id], blamed[id]}
+		key := rowKey{histories[id], culprits[id]}
 		if byKey[key] == nil {
-			byKey[key] = &timelineRow{history: key.history, blamed: key.blamed}
+			byKey[key] = &timelineRow{history: key.history, culprit: key.culprit}
 			rows = append(rows, byKey[key])
 		}
 		byKey[key].tids = append(byKey[key].tids, id.tid)
 	}
-	slices.SortStableFunc(rows, func(a, b *timelineRow) int { return htmlTrueFirst(a.blamed, b.blamed) })
+	slices.SortStableFunc(rows, func(a, b *timelineRow) int { return htmlTrueFirst(a.culprit != "", b.culprit != "") })
 	return rows
 }
 
@@ -87,12 +84,14 @@ func (p htmlPage) timeline(r *Report) {
 	p.printf(`<h2>Threads over time</h2><p class="legend"><i class="R"></i>running <i class="S"></i>asleep ` +
 		`<i class="D"></i>uninterruptible <i class="T"></i>stopped <i class="Z"></i>dead</p><div class="timeline">` + "\n")
 	for _, row := range rows[:min(len(rows), maxTimelineRows)] {
-		who := "tid " + strconv.Itoa(row.tids[0])
-		if len(row.tids) > 1 {
+		name, who := row.history.seen.Name, "tid "+strconv.Itoa(row.tids[0])
+		if row.culprit != "" {
+			name, who = row.culprit, ""
+		} else if len(row.tids) > 1 {
 			who = strconv.Itoa(len(row.tids)) + " threads"
 		}
 		p.printf(`<div class="%s" title="pid %d">%s <small>%s</small></div><div class="track">`,
-			htmlClassIf(row.blamed, "blamed"), row.history.seen.PID, row.history.seen.Name, who)
+			htmlIf(row.culprit != "", "blamed"), row.history.seen.PID, name, who)
 		p.track(row.history, edges)
 		p.printf("</div>\n")
 	}
@@ -128,9 +127,9 @@ func stateClass(state string) string {
 	return "S"
 }
 
-func htmlClassIf(holds bool, class string) string {
+func htmlIf(holds bool, text string) string {
 	if holds {
-		return class
+		return text
 	}
 	return ""
 }

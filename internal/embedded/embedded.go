@@ -33,7 +33,7 @@ const (
 	checkLength = 8
 )
 
-var errTooLarge = fmt.Errorf("it is larger than the limit of %d MiB", MaxSize>>20)
+func tooLarge(limit int) error { return fmt.Errorf("it is larger than the limit of %d MiB", limit>>20) }
 
 // Write prints the report as one block, with one call of w.Write for each line.
 func Write(w io.Writer, r *report.Report) error {
@@ -42,7 +42,7 @@ func Write(w io.Writer, r *report.Report) error {
 		return err
 	}
 	if text.Len() > MaxSize {
-		return fmt.Errorf("cannot embed the report: %w", errTooLarge)
+		return fmt.Errorf("cannot embed the report: %w", tooLarge(MaxSize))
 	}
 	rank := noRank
 	if r.Rank != nil {

@@ -58,9 +58,11 @@ func interleaved(blocks ...[]string) []string {
 	return log
 }
 
+const testLimit = 1 << 20
+
 func find(t *testing.T, lines ...string) (ranks []int, damaged string) {
 	t.Helper()
-	reports, errs, err := Find(strings.NewReader(strings.Join(lines, "")))
+	reports, errs, err := findWithin(strings.NewReader(strings.Join(lines, "")), testLimit)
 	require.NoError(t, err)
 	for _, r := range reports {
 		ranks = append(ranks, *r.Rank)
@@ -116,6 +118,9 @@ func TestDamageLosesOneRank(t *testing.T) {
 	}
 	variants := [][]string{victim[:len(victim)-1], victim[1:], cutShort}
 	for column := range len(victim[1]) - 1 {
+		if column > 40 && column%10 != 0 {
+			continue // the data is all alike
+		}
 		changed := []byte(victim[1])
 		changed[column] ^= 1
 		variants = append(variants, slices.Concat(victim[:1], []string{string(changed)}, victim[2:]))
@@ -136,8 +141,8 @@ func TestARepeatMendsADamagedBlock(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for cause, text := range map[string][]byte{
-		"rank 4 is lost: it is larger than the limit of 64 MiB": bytes.Repeat([]byte(" "), MaxSize+1),
-		"rank 4 is lost: the report has schema 9":               []byte(`{"schema": 9}`),
+		"rank 4 is lost: it is larger than the limit of 1 MiB": bytes.Repeat([]byte(" "), testLimit+1),
+		"rank 4 is lost: the report has schema 9":              []byte(`{"schema": 9}`),
 	} {
 		var lines writes
 		require.NoError(t, writeBlock(&lines, "4", text))

@@ -13,7 +13,11 @@ import (
 // Find returns the reports embedded in a log, in the order in which their blocks
 // start. damaged has an error for each block that was lost; err is for the log itself.
 func Find(log io.Reader) (reports []*report.Report, damaged []error, err error) {
-	f := finder{byID: map[string]*block{}, inflater: flate.NewReader(nil)}
+	return findWithin(log, MaxSize)
+}
+
+func findWithin(log io.Reader, limit int) (reports []*report.Report, damaged []error, err error) {
+	f := finder{limit: limit, byID: map[string]*block{}, inflater: flate.NewReader(nil)}
 	err = eachLine(log, f.add)
 
 	ranksSeen := map[string]bool{}
@@ -36,6 +40,7 @@ func Find(log io.Reader) (reports []*report.Report, damaged []error, err error) 
 }
 
 type finder struct {
+	limit    int
 	blocks   []*block
 	byID     map[string]*block
 	inflater io.ReadCloser
@@ -65,8 +70,8 @@ func (f *finder) add(l line) {
 		b.broken++
 	case l.version != version:
 		b.count, b.err = l.count, fmt.Errorf("its block has format %s: use a newer hangwatch", l.version)
-	case l.count > MaxSize/partSize:
-		b.count, b.err = l.count, errTooLarge
+	case l.count > f.limit/partSize:
+		b.count, b.err = l.count, tooLarge(f.limit)
 	default:
 		b.rank, b.count, b.parts[l.index] = l.rank, l.count, l.data
 		if len(b.parts) == b.count {
@@ -85,12 +90,12 @@ func (f *finder) decode(id string, b *block) (*report.Report, error) {
 		return nil, err
 	}
 	f.inflated.Reset()
-	size, err := f.inflated.ReadFrom(io.LimitReader(f.inflater, MaxSize+1))
+	size, err := f.inflated.ReadFrom(io.LimitReader(f.inflater, int64(f.limit)+1))
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("its block is damaged: %w", err)
-	case size > MaxSize:
-		return nil, errTooLarge
+	case size > int64(f.limit):
+		return nil, tooLarge(f.limit)
 	case blockID(f.inflated.Bytes()) != id:
 		return nil, errors.New("its block is damaged: the contents do not match the id")
 	}

@@ -27,7 +27,7 @@ func Annotation(r *report.Report, workspace string) string {
 	escaped := func(value string) string { return property.Replace(data.Replace(printable(value))) }
 
 	command := "::error "
-	if at, ok := location(r); ok && at.File != "" {
+	if at, ok := r.Location(); ok && at.File != "" {
 		command += "file=" + escaped(relative(at.File, workspace)) + ","
 		if at.Line > 0 {
 			command += "line=" + strconv.Itoa(at.Line) + ","
@@ -35,17 +35,6 @@ func Annotation(r *report.Report, workspace string) string {
 	}
 	message, _ := splitLines(r.Text(), firstScreen)
 	return command + "title=" + escaped(cut(r.Headline(), maxTitle)) + "::" + data.Replace(cut(strings.TrimSpace(message), maxMessage))
-}
-
-// location is the culprit's frame or, under --repeat, that of the first failure that has one.
-func location(r *report.Report) (at report.Frame, ok bool) {
-	at, ok = r.Location()
-	for _, run := range r.Runs {
-		if !ok && run.Report != nil {
-			at, ok = run.Report.Location()
-		}
-	}
-	return at, ok
 }
 
 // relative returns the path by which the repository knows a file inside the workspace.

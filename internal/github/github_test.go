@@ -38,11 +38,6 @@ func TestAnnotationMarksTheCulpritsLine(t *testing.T) {
 	}
 }
 
-func TestAnnotationOfRepeatedRuns(t *testing.T) {
-	r := &report.Report{ExitCode: 124, Runs: []report.Run{{Run: 1}, {Run: 2, ExitCode: 124, Fingerprint: "a", Report: spinAt("/ws/ring.c", "x")}}}
-	assert.Regexp(t, `^::error file=ring.c,line=21,`, Annotation(r, "/ws"))
-}
-
 func TestAnnotationWithoutALine(t *testing.T) {
 	assert.Regexp(t, `^::error title=[^:,]+::hangwatch: `, Annotation(&report.Report{Outcome: report.OutcomeTimeout, ExitCode: 124}, ""))
 }

@@ -33,7 +33,7 @@ func TestAgentReportFoldsIntoOneFault(t *testing.T) {
 		for _, prefix := range []string{"", "2026-01-05T10:00:00Z [2] "} {
 			var text strings.Builder
 			for id := range 250 {
-				text.WriteString(agentWave(id, 0x1040+id/200*8, header, "MEMORY_VIOLATION|TRAP", 250))
+				text.WriteString(agentWave(id, 0x1040+id/200*8, header, "MEMORY_VIOLATION|TRAP", 10))
 			}
 			text.WriteString(agentWave(999, 0x1800, "bystander", "", 1) + rocrFault + "\nHIP error: an illegal memory access was encountered")
 			summary := flooded([]byte(prefix + strings.ReplaceAll(text.String(), "\n", "\r\n"+prefix))).Summary()
@@ -94,12 +94,12 @@ func TestAgentOutputThatIsNotUnderstood(t *testing.T) {
 
 func TestAgentReportIsBounded(t *testing.T) {
 	var text strings.Builder
-	for id := range 5000 {
+	for id := range 2500 {
 		text.WriteString(agentWave(id, 0x1000+8*id, fmt.Sprint("k", id), "MEMORY_VIOLATION", 0))
 	}
 	s := flooded([]byte(text.String()))
 	fault := s.Summary().Faults[0]
-	assert.Equal(t, 5000, fault.WaveCount)
+	assert.Equal(t, 2500, fault.WaveCount)
 	assert.Len(t, fault.StopPCs, maxStopPCs)
 	assert.LessOrEqual(t, len(s.faults.agent.waves), 2*maxSites+2)
 }

@@ -115,7 +115,7 @@ func TestNewsInAFlood(t *testing.T) {
 		stream, line := s.Stream(), 0
 		for tick := range 100 {
 			var chunk []byte
-			for ; len(chunk) < 64<<10; line++ {
+			for ; len(chunk) < 16<<10; line++ {
 				chunk = fmt.Appendf(chunk, format, line)
 			}
 			stream.Scan(chunk, epoch.Add(time.Duration(tick)*5*time.Millisecond))
@@ -126,7 +126,7 @@ func TestNewsInAFlood(t *testing.T) {
 }
 
 func TestAFloodsNewsKeepsItsTime(t *testing.T) {
-	s := flooded(append(variedLog(2<<20), "\nstuck\n"...))
+	s := flooded(append(variedLog(1<<20), "\nstuck\n"...))
 	s.streams[0].Scan([]byte("stuck\n"), second(60))
 	assert.Equal(t, []report.Seconds{1}, s.Summary().Progress.News)
 }

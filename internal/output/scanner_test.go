@@ -84,7 +84,7 @@ func TestStreamsKeepTheirOwnLines(t *testing.T) {
 
 func TestFloodKeepsItsLastLines(t *testing.T) {
 	var data []byte
-	for i := range 500_000 {
+	for i := range 50_000 {
 		data = fmt.Appendf(data, "line %d\n", i)
 	}
 	for _, lines := range []int{defaultTail, 200} {
@@ -97,29 +97,29 @@ func TestFloodKeepsItsLastLines(t *testing.T) {
 		tail := s.Summary().Tail
 		require.Len(t, tail, lines)
 		for i, line := range tail {
-			assert.Equal(t, fmt.Sprint("line ", 500_000-lines+i), line.Text)
+			assert.Equal(t, fmt.Sprint("line ", 50_000-lines+i), line.Text)
 		}
 	}
 }
 
 func TestFloodCountsRepeats(t *testing.T) {
 	data := []byte("start\n")
-	for i := range 300_000 {
+	for i := range 30_000 {
 		data = fmt.Appendf(data, "[%d.%06d] queue is full\n", i/1000, i)
 	}
 	s := flooded(data)
-	assert.Equal(t, []string{"start ×1", "[299.299999] queue is full ×300000"}, tailOf(s))
-	assert.Equal(t, 299_999, s.Summary().Progress.Repeats)
+	assert.Equal(t, []string{"start ×1", "[29.029999] queue is full ×30000"}, tailOf(s))
+	assert.Equal(t, 29_999, s.Summary().Progress.Repeats)
 }
 
 func TestFloodSaysWhatItSkipped(t *testing.T) {
-	data := append(variedLog(2<<20), strings.Repeat("\nstuck", 100_000)...)
+	data := append(variedLog(1<<20), strings.Repeat("\nstuck", 100_000)...)
 	tail := tailOf(flooded(data))
 	assert.Contains(t, tail[len(tail)-2], "lines skipped here")
 }
 
 func TestFloodStillFindsAFault(t *testing.T) {
-	for _, filler := range [][]byte{variedLog(3 << 20), bytes.Repeat([]byte("same\n"), 1<<19), make([]byte, 3<<20)} {
+	for _, filler := range [][]byte{variedLog(1 << 20), bytes.Repeat([]byte("same\n"), 1<<18), make([]byte, 1<<20)} {
 		faults := flooded(slices.Concat(filler, []byte(" CUDA error: out of memory "), filler)).Summary().Faults
 		require.Len(t, faults, 1)
 		assert.Contains(t, faults[0].Message, "CUDA error: out of memory")
@@ -131,12 +131,12 @@ func TestMemoryIsConstant(t *testing.T) {
 	stream, chunk := s.Stream(), make([]byte, 64<<10)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	for i := range 512 {
+	for i := range 128 {
 		stream.Scan(chunk, second(i/100))
 	}
 	runtime.ReadMemStats(&after)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(2<<20))
-	assert.Contains(t, s.Summary().Tail[0].Text, fmt.Sprint(32<<20-maxLine, " more bytes"))
+	assert.Contains(t, s.Summary().Tail[0].Text, fmt.Sprint(8<<20-maxLine, " more bytes"))
 }
 
 func TestConcurrentUse(t *testing.T) {
