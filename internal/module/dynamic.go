@@ -68,7 +68,7 @@ func (f *File) relativePointers(yield func(place, target uint64) bool) {
 	if f.Machine() == elf.EM_AARCH64 {
 		relative = uint64(elf.R_AARCH64_RELATIVE)
 	}
-	table := memory.At(f.dynamicTable(elf.DT_RELA), 0)
+	table := memory.At(f.dynamicTable(elf.DT_RELA), 0) //nolint:misspell // ELF spells it so
 	for c := table.Sub(f.dynamic(elf.DT_RELASZ)); c.More(); {
 		if place, kind, target := c.Uint(8), c.Uint(8), c.Uint(8); kind == relative && !yield(place, target) {
 			return
