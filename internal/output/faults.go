@@ -17,8 +17,9 @@ const (
 type faults struct {
 	seen  []fault
 	agent agent
-	// wanted is how many more lines must be read though they hold no keyword.
-	wanted int
+	// wanted is how many more lines of wantedFrom must be read though they hold no keyword.
+	wanted     int
+	wantedFrom *Stream
 
 	announced announcement
 	// sanitized is a compute-sanitizer error whose kernel is yet to be named.
@@ -39,21 +40,29 @@ func (f *faults) clone() *faults {
 	return &c
 }
 
-func (f *faults) want(lines int) { f.wanted = max(f.wanted, lines) }
+func (f *faults) want(from *Stream, lines int) {
+	if lines > 0 {
+		f.wanted, f.wantedFrom = max(f.wanted, lines), from
+	}
+}
+
+func (f *faults) wants(from *Stream) bool { return f.wanted > 0 && f.wantedFrom == from }
 
 // read takes a line that holds a keyword or was wanted. The rest of an unfinished one may still come.
-func (f *faults) read(line string, at report.Seconds, unfinished bool) {
-	f.wanted = max(f.wanted-1, 0)
-	f.announced.age()
+func (f *faults) read(from *Stream, line string, at report.Seconds, unfinished bool) {
+	if f.wants(from) {
+		f.wanted--
+	}
+	f.announced.age(from, at)
 	if lines, ok := f.agent.read(line, at, unfinished); ok {
-		f.want(lines)
+		f.want(from, lines)
 		return
 	}
-	if f.readSanitizerFrame(line) {
+	if f.readSanitizerFrame(from, line) {
 		return
 	}
-	if f.announced.read(line) {
-		f.want(announcementLines)
+	if f.announced.read(from, line, at) {
+		f.want(from, announcementLines)
 		return
 	}
 
@@ -63,14 +72,14 @@ func (f *faults) read(line string, at report.Seconds, unfinished bool) {
 		return
 	}
 	// In a long line, keep the part that matched.
-	if from := min(position, len(message)) - maxMessage/2; from > 0 && len(message) > maxMessage {
-		message = "…" + strings.ToValidUTF8(message[from:], "")
+	if start := min(position, len(message)) - maxMessage/2; start > 0 && len(message) > maxMessage {
+		message = "…" + strings.ToValidUTF8(message[start:], "")
 	}
 	found := fault{report.Fault{Class: sig.class, Message: shorten(strings.TrimSpace(message), maxMessage), Count: 1, At: at}, sig}
 	f.endSanitizerError()
 	if strings.Contains(line, sanitizerPrefix) && !strings.Contains(line, "Program hit") {
 		f.sanitized = &found
-		f.want(sanitizerLines)
+		f.want(from, sanitizerLines)
 		return
 	}
 	if sig.class == memoryFault || sig.class == gpuHang {

@@ -102,6 +102,29 @@ func TestFaults(t *testing.T) {
 	}
 }
 
+func TestTheOtherStreamDoesNotPartAFaultFromItsKernel(t *testing.T) {
+	for _, c := range faultCases {
+		if c.kernel == "" {
+			continue
+		}
+		s := NewScanner(epoch)
+		stdout, stderr := s.Stream(), s.Stream()
+		for line := range strings.Lines(c.text) {
+			stderr.Scan([]byte(line), second(1))
+			stdout.Scan(variedLog(32<<10), second(1))
+		}
+		assert.Equal(t, c.kernel, s.Summary().Faults[0].Kernel)
+	}
+}
+
+func TestAnAnnouncementOnTheOtherStreamExpires(t *testing.T) {
+	for delay, kernel := range map[int]string{1: "fill", 60: ""} {
+		s := scanned("Kernel Name: fill\n")
+		s.Stream().Scan([]byte(rocrFault+"\n"), second(1+delay))
+		assert.Equal(t, kernel, s.Summary().Faults[0].Kernel)
+	}
+}
+
 func TestEverySignatureCanMatch(t *testing.T) {
 	for _, sig := range signatures {
 		assert.Equal(t, strings.ToLower(sig.phrase), sig.phrase)

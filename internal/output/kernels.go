@@ -1,26 +1,42 @@
 package output
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/hangwatch/hangwatch/report"
+)
 
 // A log names many kernels, and the last of them is often not the one that
 // faulted. Only the forms in this file are printed because of a fault.
 
 var kernelKeywords = [...]string{"Kernel Name: ", "Kernel 'omp ", "OFFLOAD ERROR: Kernel '"}
 
-// announcementLines is how soon after an announcement its fault comes. A launch trace may lie between.
-const announcementLines = 48
+// An announcement's fault comes within these many lines of its stream, where a launch
+// trace may lie between, and within this time. It may come on the other stream.
+const (
+	announcementLines                = 48
+	announcementTime  report.Seconds = 10
+)
 
 // An announcement is a kernel that a runtime names just before it reports the fault.
 type announcement struct {
 	kernel string
 	// offload says that LLVM's offload runtime made it, and not HIP.
 	offload   bool
+	from      *Stream
+	at        report.Seconds
 	linesLeft int
 }
 
-func (a *announcement) age() { a.linesLeft = max(a.linesLeft-1, 0) }
+func (a *announcement) age(from *Stream, at report.Seconds) {
+	if at-a.at > announcementTime {
+		a.linesLeft = 0
+	} else if from == a.from {
+		a.linesLeft = max(a.linesLeft-1, 0)
+	}
+}
 
-func (a *announcement) read(line string) bool {
+func (a *announcement) read(from *Stream, line string, at report.Seconds) bool {
 	name, isOffload := between(line, "Kernel '", "'")
 	if isOffload {
 		if symbol, ok := between(name, "(__omp_offloading_", ")"); ok {
@@ -39,7 +55,7 @@ func (a *announcement) read(line string) bool {
 	if a.linesLeft > 0 && a.kernel != name {
 		name = "" // several were running, and the text does not say which is at fault
 	}
-	*a = announcement{kernel: name, offload: isOffload, linesLeft: announcementLines}
+	*a = announcement{kernel: name, offload: isOffload, from: from, at: at, linesLeft: announcementLines}
 	return true
 }
 
@@ -68,7 +84,7 @@ const (
 
 // readSanitizerFrame takes the kernel from the lines under a compute-sanitizer error.
 // The "at" line may name a device function; the last device frame is then the kernel.
-func (f *faults) readSanitizerFrame(line string) bool {
+func (f *faults) readSanitizerFrame(from *Stream, line string) bool {
 	if f.sanitized == nil {
 		return false
 	}
@@ -79,7 +95,7 @@ func (f *faults) readSanitizerFrame(line string) bool {
 		}
 		return false
 	}
-	f.want(sanitizerLines)
+	f.want(from, sanitizerLines)
 	detail = strings.TrimSpace(detail)
 	for _, lead := range [...]string{"at ", "Device Frame:"} {
 		if frame, ok := strings.CutPrefix(detail, lead); ok {

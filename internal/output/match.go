@@ -69,7 +69,7 @@ func (st *Stream) match(p []byte) {
 // matchLines parses the lines that hold a keyword, and those that such a line asks to see after it.
 func (st *Stream) matchLines(p []byte) {
 	s := st.scanner
-	if first := firstBreak(p) + 1; s.faults.wanted == 0 && first > 0 && first < len(p) && bytes.HasPrefix(p, p[first:]) {
+	if first := firstBreak(p) + 1; !s.faults.wants(st) && first > 0 && first < len(p) && bytes.HasPrefix(p, p[first:]) {
 		// One line over and over is the commonest flood.
 		if aboutFaults, aboutTests := topics(p[:first]); !aboutFaults && !aboutTests {
 			return
@@ -77,7 +77,7 @@ func (st *Stream) matchLines(p []byte) {
 	}
 	for len(p) > 0 {
 		hit := 0
-		if s.faults.wanted == 0 {
+		if !s.faults.wants(st) {
 			hit = -1
 			keywordFilter().search(p, func(_, at int) bool {
 				hit = at
@@ -97,8 +97,8 @@ func (st *Stream) matchLines(p []byte) {
 		if aboutTests {
 			s.tests.read(line, st.lastAt)
 		}
-		if aboutFaults || s.faults.wanted > 0 && line != "" {
-			s.faults.read(line, s.since(st.lastAt), false)
+		if aboutFaults || s.faults.wants(st) && line != "" {
+			s.faults.read(st, line, s.since(st.lastAt), false)
 		}
 		p = p[to:]
 	}

@@ -113,7 +113,7 @@ func (s *Scanner) Summary() Summary {
 		at := s.since(st.lastAt)
 		tail.add(st.line.text(), 1, at)
 		if len(st.unmatched) > 0 {
-			faults.read(plain(st.unmatched), at, true)
+			faults.read(st, plain(st.unmatched), at, true)
 		}
 	}
 
