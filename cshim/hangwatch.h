@@ -46,7 +46,7 @@ struct hw_action {
 };
 
 #if defined(__x86_64__)
-enum { HW_FIRST_REGISTER = 5, HW_REGISTERS = 17, HW_RESULT_REGISTER = 13 }; /* words of a ucontext_t */
+enum { HW_FIRST_REGISTER = 5, HW_REGISTERS = 17, HW_RESULT_REGISTER = 13, HW_SIGNAL_MASK = 37 }; /* words of a ucontext_t */
 
 HW_FUNCTION long hw_syscall(long number, long a, long b, long c, long d, long e) {
   register long r10 __asm__("r10") = d;
@@ -69,7 +69,7 @@ HW_FUNCTION hw_word hw_restorer(void) {
   return address;
 }
 #elif defined(__aarch64__)
-enum { HW_FIRST_REGISTER = 23, HW_REGISTERS = 33, HW_RESULT_REGISTER = 0 };
+enum { HW_FIRST_REGISTER = 23, HW_REGISTERS = 33, HW_RESULT_REGISTER = 0, HW_SIGNAL_MASK = 5 };
 
 HW_FUNCTION long hw_syscall(long number, long a, long b, long c, long d, long e) {
   register long x8 __asm__("x8") = number;

@@ -9,7 +9,7 @@ build() {
   goarch=$1 compiler=$2
   shift 2
   "$compiler" -std=gnu11 -O2 -Wall -Wextra -Werror -DHANGWATCH_WARNINGS -DSOURCE_HASH="\"$hash\"" \
-    -shared -fPIC -nostdlib -ffreestanding -fno-stack-protector -fvisibility=hidden -fasynchronous-unwind-tables -fno-ident \
+    -shared -fPIC -nostdlib -ffreestanding -fno-stack-protector -fvisibility=hidden -fasynchronous-unwind-tables -fno-ident -fno-tree-loop-distribute-patterns \
     -Wl,--version-script=versions.map,--hash-style=both,--build-id=none,-z,now,-z,noexecstack,-z,noseparate-code,-s \
     "$@" preload.c -o "../../internal/shim/shim_$goarch.so"
   chmod 644 "../../internal/shim/shim_$goarch.so"
