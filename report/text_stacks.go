@@ -121,7 +121,7 @@ func (v *stackView) othersLine() (p page) {
 		}
 	}
 	if rest > 0 {
-		parts = append(parts, fmt.Sprintf("%d elsewhere", rest))
+		parts = append(parts, fmt.Sprintf("%d more below", rest))
 	}
 	if len(parts) > 0 {
 		p.add(plain, "other threads: %s", strings.Join(parts, ", "))
@@ -182,7 +182,7 @@ func (s *sharedStack) doing() string {
 		if text = "asleep"; s.Syscall != "" || s.Wchan != "" {
 			text += " in " + cmp.Or(s.Syscall, s.Wchan)
 		}
-		if s.Wait != nil && s.Wait.Object != "" {
+		if s.Wait != nil && s.Wait.Object != "" && !strings.HasPrefix(s.Wait.Object, "the futex at") {
 			text += " on " + shorten(s.Wait.Object, 60)
 		}
 	default:
@@ -231,7 +231,7 @@ func (s *sharedStack) extraLines(mostKernelFrames int) (p page) {
 type row struct {
 	name, where, note string
 	user, marked      bool
-	source            string
+	source, unnamedIn string
 }
 
 func (f Frame) names() (name, where string) {
@@ -251,9 +251,8 @@ func (f Frame) names() (name, where string) {
 func withoutStartup(frames []Frame) []Frame {
 	for len(frames) > 1 {
 		f := frames[len(frames)-1]
-		inLibc := strings.Contains(f.Module, "/libc.so") || strings.Contains(f.Module, "/ld-musl")
-		if f.User || !inLibc && !strings.HasPrefix(f.Function, "__libc_start") && !slices.Contains([]string{"_start", "runtime.goexit", "runtime.main"}, f.Function) ||
-			inLibc && !slices.ContainsFunc(frames, func(other Frame) bool { return other.Module != f.Module }) {
+		starts := strings.HasPrefix(f.Function, "__libc_start") || slices.Contains([]string{"_start", "runtime.goexit", "runtime.main"}, f.Function)
+		if f.User || !starts && (!f.inLibc() || !slices.ContainsFunc(frames, func(inner Frame) bool { return !inner.inLibc() })) {
 			break
 		}
 		frames = frames[:len(frames)-1]
@@ -261,8 +260,15 @@ func withoutStartup(frames []Frame) []Frame {
 	return frames
 }
 
-// frameRows leaves out the interpreter's own frames between Python's.
+func (f Frame) inLibc() bool {
+	return strings.Contains(f.Module, "/libc.so") || strings.Contains(f.Module, "/ld-musl")
+}
+
+// frameRows leaves out the inside of a call to libc, and the interpreter's own frames between Python's.
 func frameRows(frames []Frame) (rows []row) {
+	if end := slices.IndexFunc(frames, func(f Frame) bool { return !f.inLibc() || f.Signal }); end > 1 && frames[end-1].Function != "" {
+		frames = frames[end-1:]
+	}
 	marked, interpreter := userIndex(frames), ""
 	for i, f := range frames {
 		if f.Language == "python" {
@@ -271,7 +277,11 @@ func frameRows(frames []Frame) (rows []row) {
 			continue
 		}
 		r := row{user: f.User, marked: i == marked, source: f.Source}
+		if f.Function == "" {
+			r.unnamedIn = path.Base(f.Module)
+		}
 		r.name, r.where = f.names()
+		r.name = withoutTemplates(r.name)
 		switch {
 		case f.Signal:
 			r = row{note: "-- signal handler called --"}
@@ -313,13 +323,14 @@ func foldRecursion(rows []row) (folded []row) {
 // briefStack draws at most that many lines around the user's frame, and says whether nothing of note was left out.
 func briefStack(frames []Frame, lines int) (p page, whole bool) {
 	rows := foldRecursion(frameRows(withoutStartup(frames)))
-	marked := slices.IndexFunc(rows, func(r row) bool { return r.marked })
-	if marked >= 0 && rows[marked].source != "" {
+	if slices.ContainsFunc(rows, func(r row) bool { return r.source != "" }) {
 		lines--
 	}
 	if len(rows) <= lines {
 		return drawRows(rows), true
 	}
+	rows = foldUnnamed(rows)
+	marked := slices.IndexFunc(rows, func(r row) bool { return r.marked })
 	// Of the library's frames, the call that the user made matters most, then where it has got to.
 	if inner := max(1, (lines-1)*2/3, lines-(len(rows)-marked)); marked > inner {
 		if inner < 3 {
@@ -331,6 +342,41 @@ func briefStack(frames []Frame, lines int) (p page, whole bool) {
 		}
 	}
 	return drawRows(rows[:min(len(rows), lines)]), false
+}
+
+func foldUnnamed(rows []row) (folded []row) {
+	for len(rows) > 0 {
+		n := 1
+		for n < len(rows) && rows[0].unnamedIn != "" && rows[n].unnamedIn == rows[0].unnamedIn {
+			n++
+		}
+		if folded = append(folded, rows[0]); n > 1 {
+			folded[len(folded)-1] = row{note: fmt.Sprintf("... %d unnamed frames in %s", n, rows[0].unnamedIn)}
+		}
+		rows = rows[n:]
+	}
+	return folded
+}
+
+// withoutTemplates shortens a long C++ name by the arguments of its templates.
+func withoutTemplates(name string) string {
+	if len(name) <= functionWidth || strings.Contains(name, "operator<") || strings.Contains(name, "operator>") || strings.HasPrefix(name, "<") {
+		return name
+	}
+	var short strings.Builder
+	depth := 0
+	for _, c := range name {
+		if c == '>' && depth > 0 {
+			depth--
+		}
+		if depth == 0 {
+			short.WriteRune(c)
+		}
+		if c == '<' {
+			depth++
+		}
+	}
+	return strings.ReplaceAll(short.String(), "<>", "<...>")
 }
 
 func drawRows(rows []row) (p page) {

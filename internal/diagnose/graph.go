@@ -176,6 +176,8 @@ func leadOf(p *process) *thread {
 	for _, t := range p.members {
 		score := 0
 		switch {
+		case t.RunsTest:
+			score = 6
 		case t.mood == stopped && strings.HasSuffix(t.Syscall, "kill"): // it has stopped itself
 			score = 5
 		case t.Goroutine != 0 && t.calls("testing.tRunner") && t.hasUser() && !t.calls("testing.(*T).Run", "testing.(*T).Parallel"):

@@ -268,7 +268,7 @@ func (p *process) candidates() []*thread {
 	if p.ranked == nil {
 		seen := map[int]bool{}
 		for _, t := range p.members {
-			if !seen[t.Group] && t.mood != idle {
+			if !seen[t.Group] && t.mood != idle && !t.runsOtherTest() {
 				seen[t.Group], p.ranked = true, append(p.ranked, t)
 			}
 		}
@@ -284,6 +284,16 @@ func (p *process) candidates() []*thread {
 		p.ranked = p.ranked[:min(len(p.ranked), tried)]
 	}
 	return p.ranked
+}
+
+// runsOtherTest reports whether t is a Go test that only runs beside the one that passed its limit.
+func (t *thread) runsOtherTest() bool {
+	lead := t.process.lead
+	if !lead.RunsTest || t == lead || t.Goroutine == 0 {
+		return false
+	}
+	awaitsSubtests := !lead.hasUser() || lead.calls("testing.(*T).Run") && lead.follows()
+	return !awaitsSubtests && t.calls("testing.tRunner")
 }
 
 func compareBool(a, b bool) int {

@@ -1,0 +1,202 @@
+//go:build linux
+
+package diagnose_test
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hangwatch/hangwatch/internal/testprog"
+	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+func TestMain(m *testing.M) { testprog.Main(m) }
+
+// A hang is a scenario of a program in testdata, and what must be said of it.
+type hang struct {
+	scenario string
+	kind     report.Kind
+	// certainty is checked where it is given.
+	certainty report.Certainty
+	// culprits names a function on each blamed stack; no other thread may be blamed.
+	culprits string
+	// says is on the first screen.
+	says string
+	// active is the number of threads that never come to rest.
+	active int
+}
+
+func TestLocks(t *testing.T) {
+	checkHangs(t, []string{testprog.Build(t, "testdata/locks.c")}, []hang{
+		{"two", report.Deadlock, report.Proven, "one_then_two two_then_one", "waits for second, held by two_then_one", 0},
+		{"three", report.Deadlock, report.Proven, "one_then_two two_then_three three_then_one", "3 threads", 2},
+		{"recursive-robust", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
+		{"inherit", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
+		{"self", report.Deadlock, report.Proven, "lock_twice", "waits for itself", 0},
+		{"self-with-ticker", report.Deadlock, report.Likely, "lock_twice", "not proven", 1},
+		{"dead-owner", report.Deadlock, report.Proven, "take_abandoned", "has exited", 0},
+		{"fork", report.Deadlock, report.Proven, "take_abandoned", "was forked", 0},
+		{"dead-process", report.Deadlock, report.Proven, "take_shared", "has exited", 0},
+		{"garbage", report.Blocked, report.Likely, "take_abandoned", "waits for first", 1},
+		{"holder-reads", report.Blocked, "", "hold_and_read", "held by hold_and_read", 1},
+		{"holder-spins", report.Spin, "", "hold_and_spin", "samples: ", 1},
+		{"rwlock-reader", report.Deadlock, report.Proven, "write_then_lock lock_then_read", "waits for table", 0},
+		{"rwlock-writer", report.Deadlock, report.Proven, "write_then_lock lock_then_write", "waits for table", 0},
+		{"rwlock-upgrade", report.Deadlock, report.Likely, "upgrade", "waits for table", 0},
+		{"rwlock-sleeper", report.Blocked, "", "read_and_sleep", "presumably", 0},
+		{"join", report.Deadlock, report.Proven, "lock_then_join queue_behind", "to end", 0},
+		{"stdio", report.Deadlock, report.Proven, "stream_then_lock lock_then_print", "stdio stream", 0},
+		{"timed", report.Deadlock, report.Likely, "one_then_two try_for_long", "has a time-out", 0},
+		{"producer", report.Spin, "", "produce", "waits on filled", 1},
+		{"lost-wakeup", report.Blocked, "", "consume", "3 idle in idle_worker", 1},
+		{"barrier", report.Blocked, "", "miss_barrier", "", 0},
+		{"leader-gone", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
+	})
+}
+
+func TestLocksOfOtherBuilds(t *testing.T) {
+	t.Run("static", func(t *testing.T) {
+		checkHangs(t, []string{testprog.Build(t, "testdata/locks.c", "-static", "-O0")}, []hang{
+			{"two", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
+			{"holder-spins", report.Spin, "", "hold_and_spin", "", 1},
+		})
+	})
+	t.Run("musl", func(t *testing.T) {
+		checkHangs(t, []string{testprog.BuildWith(t, "musl-gcc", "testdata/locks.c")}, []hang{
+			{"two", report.Deadlock, report.Likely, "one_then_two two_then_one", "does not say who holds it", 0},
+			{"holder-spins", report.Spin, "", "hold_and_spin", "", 1},
+		})
+	})
+}
+
+func TestProcesses(t *testing.T) {
+	checkHangs(t, []string{testprog.Build(t, "testdata/processes.c")}, []hang{
+		{"full-pipe", report.Deadlock, report.Proven, "fill_pipe reap", "waits for room in pipe:", 0},
+		{"two-pipes", report.Deadlock, report.Proven, "read_reply read_request", "", 0},
+		{"own-pipe", report.Deadlock, report.Proven, "read_own_pipe", "open in itself", 0},
+		{"heir", report.Blocked, "", "hold_pipe", "whose write end is open in", 0},
+		{"poll", report.Spin, "", "compute", "", 1},
+		{"range-lock", report.Blocked, "", "hold_byte", "/lock, held by", 1},
+		{"flock-twice", report.Deadlock, report.Proven, "flock_twice", "/lock, held by itself", 0},
+		{"socketpair", report.Deadlock, report.Likely, "await_peer await_parent", "", 0},
+		{"tcp", report.Blocked, "", "await_server", "-> 127.0.0.1:", 1},
+		{"stdin", report.Blocked, "", "ask", "standard input", 1},
+		{"stopped", report.Stopped, report.Proven, "stop_here", "", 0},
+		{"vfork", report.Uninterruptible, report.Proven, "spawn", "", 0},
+		{"file-poll", report.Spin, "", "look_for_file", "", 1},
+		{"dead-child", report.Crash, report.Likely, "scribble", "SIGSEGV (null pointer", 0},
+	})
+}
+
+func TestStandardLibrary(t *testing.T) {
+	checkHangs(t, []string{testprog.Build(t, "testdata/library.cpp")}, []hang{
+		{"static-init", report.Deadlock, report.Likely, "look_up", "", 0},
+		{"async", report.Spin, "", "poll_device", "", 1},
+		{"promise", report.Spin, "", "poll_device", "", 1},
+		{"spin-lock", report.Spin, "", "yield_forever", "", 1},
+		{"deep", report.Blocked, "", "descend", "recursion", 0},
+	})
+}
+
+func TestPython(t *testing.T) {
+	source, err := os.ReadFile("testdata/scripts.py")
+	require.NoError(t, err)
+	script := filepath.Join(testprog.Dir(t), "scripts.py")
+	require.NoError(t, os.WriteFile(script, source, 0o644))
+	checkHangs(t, []string{testprog.Tool(t, "/usr/bin/python3"), script}, []hang{
+		{"joined_spinner", report.Spin, "", "count_forever", "", 2},
+		{"joined_consumer", report.Blocked, "", "take_from", "jobs.get()", 0},
+		{"crossed_locks", report.Blocked, "", "take_both take_both", "with second", 0},
+		{"gil_then_lock", report.Deadlock, report.Proven, "gil_then_lock lock_then_need_gil", "the GIL", 1},
+		{"unread_pipe", report.Deadlock, report.Proven, "unread_pipe chatter", "", 0},
+		{"polled_child", report.Blocked, "", "nap", "", 1},
+		{"piped_child", report.Blocked, "", "nap", "", 0},
+		{"pool", report.Spin, "", "pool_worker", "", 1},
+	})
+}
+
+// checkHangs runs each scenario in a strict container, where the fewest routes work.
+func checkHangs(t *testing.T, program []string, hangs []hang) {
+	t.Parallel()
+	strict, hangwatch := testprog.Strict(t), testprog.Hangwatch(t)
+	for _, h := range hangs {
+		t.Run(h.scenario, func(t *testing.T) {
+			t.Parallel()
+			r := cancelWhenSettled(t, h.active, slices.Concat([]string{strict, hangwatch, "--json", "report.json", "--"}, program, []string{h.scenario}))
+			text := r.Text()
+			t.Log("\n" + text)
+			assert.Equal(t, h.kind, r.Verdict.Kind)
+			if h.certainty != "" {
+				assert.Equal(t, h.certainty, r.Verdict.Certainty)
+			}
+			assert.ElementsMatch(t, strings.Fields(h.culprits), blamed(r, strings.Fields(h.culprits)))
+			lines := strings.Split(text, "\n")
+			assert.Contains(t, strings.Join(lines[:min(len(lines), 25)], "\n"), h.says)
+		})
+	}
+}
+
+// blamed returns, for each culprit, the innermost of the functions that is on its stack, or else its name.
+func blamed(r *report.Report, functions []string) (names []string) {
+	for _, p := range r.Processes {
+		for _, thread := range p.Threads {
+			if i := slices.IndexFunc(thread.Frames, func(f report.Frame) bool { return slices.Contains(functions, f.Function) }); thread.Blamed && i >= 0 {
+				names = append(names, thread.Frames[i].Function)
+			} else if thread.Blamed {
+				names = append(names, thread.Label(&p))
+			}
+		}
+	}
+	return names
+}
+
+// cancelWhenSettled waits until the program is ready and all but its active threads rest, and then cancels the job.
+func cancelWhenSettled(t *testing.T, active int, argv []string) *report.Report {
+	silence, never, err := os.Pipe()
+	require.NoError(t, err)
+	defer silence.Close()
+	defer never.Close()
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir, cmd.Stdin = testprog.Dir(t), silence
+	stderr, err := cmd.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	defer func() { _ = cmd.Process.Kill() }()
+	line, _ := bufio.NewReader(stderr).ReadString('\n')
+	require.Equal(t, "ready\n", line)
+
+	var last *procpoll.Sample
+	testprog.Until(t, "the program settles", func() bool {
+		last = procpoll.Tree{Root: cmd.Process.Pid}.Take(last)
+		moving := 0
+		for _, p := range last.Processes[1:] {
+			for _, thread := range p.Threads {
+				if last.Time.Sub(thread.StillSince) < 50*time.Millisecond {
+					moving++
+				}
+			}
+		}
+		return moving <= active
+	})
+	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	_, _ = io.Copy(io.Discard, stderr)
+	_ = cmd.Wait()
+	file, err := os.Open(filepath.Join(cmd.Dir, "report.json"))
+	require.NoError(t, err)
+	defer file.Close()
+	r, err := report.ReadJSON(file)
+	require.NoError(t, err)
+	return r
+}

@@ -1,0 +1,109 @@
+"""Hangs of Python programs. The argument names the function to run."""
+
+import ctypes
+import multiprocessing
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+
+
+def ready():
+    os.write(2, b"ready\n")
+
+
+def heartbeat():
+    while True:
+        time.sleep(0.005)
+
+
+def in_thread(target, *args):
+    thread = threading.Thread(target=target, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+def count_forever():
+    ready()
+    n = 0
+    while True:
+        n += 1
+
+
+def joined_spinner():
+    in_thread(heartbeat)
+    in_thread(count_forever).join()
+
+
+def take_from(jobs):
+    ready()
+    jobs.get()
+
+
+def joined_consumer():
+    in_thread(take_from, queue.Queue()).join()
+
+
+def take_both(first, second, meeting):
+    with first:
+        if meeting.wait():
+            ready()
+        with second:
+            pass
+
+
+def crossed_locks():
+    a, b, meeting = threading.Lock(), threading.Lock(), threading.Barrier(2)
+    threads = [in_thread(take_both, a, b, meeting), in_thread(take_both, b, a, meeting)]
+    for thread in threads:
+        thread.join()
+
+
+def lock_then_need_gil(mutex, locked):
+    ctypes.CDLL(None).pthread_mutex_lock(mutex)
+    locked.set()
+    heartbeat()
+
+
+def gil_then_lock():
+    mutex, locked = ctypes.create_string_buffer(64), threading.Event()
+    in_thread(lock_then_need_gil, mutex, locked)
+    locked.wait()
+    ready()
+    ctypes.PyDLL(None).pthread_mutex_lock(mutex)
+
+
+def nap():
+    ready()
+    time.sleep(1000)
+
+
+def chatter():
+    ready()
+    os.write(1, b"x" * (1 << 20))
+
+
+def unread_pipe():
+    subprocess.Popen([sys.executable, __file__, "chatter"], stdout=subprocess.PIPE).wait()
+
+
+def polled_child():
+    subprocess.run([sys.executable, __file__, "nap"], timeout=1000, check=False)
+
+
+def piped_child():
+    subprocess.run([sys.executable, __file__, "nap"], stdout=subprocess.PIPE, check=False)
+
+
+def pool_worker(_):
+    count_forever()
+
+
+def pool():
+    with multiprocessing.get_context("fork").Pool(3) as workers:
+        workers.map(pool_worker, [0])
+
+
+globals()[sys.argv[1]]()

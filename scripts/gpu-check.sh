@@ -1,0 +1,38 @@
+#!/bin/bash
+# Checks hangwatch against real stalls on an NVIDIA GPU. Each ends by itself within seconds.
+# Needs nvcc, cuda-gdb and PyTorch. usage: scripts/gpu-check.sh [HANGWATCH]
+set -u
+cd "$(dirname "$0")/.." || exit
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+hangwatch=${1:-$work/hangwatch}
+[ $# -gt 0 ] || CGO_ENABLED=0 go build -o "$hangwatch" ./cmd/hangwatch || exit
+nvcc -O2 -g -lineinfo -arch=native "$PWD/examples/gpu_stall/stall.cu" -o "$work/stall" || exit
+passed=0 failed=0
+
+# check NAME PATTERN... -- ARGUMENT...: the report's first screen must match every pattern.
+check() {
+  local name=$1 patterns=() pattern
+  shift
+  while [ "$1" != -- ]; do patterns+=("$1") && shift; done
+  shift
+  echo "== $name"
+  "$hangwatch" "$@" 2>&1 | sed -n '/^hangwatch:/,$p' | head -25 | tee "$work/screen"
+  for pattern in "${patterns[@]}"; do
+    if ! grep -qE "$pattern" "$work/screen"; then
+      echo "FAILED: no $pattern"
+      failed=$((failed + 1))
+      return
+    fi
+  done
+  passed=$((passed + 1))
+}
+
+python3 -c 'import torch' || exit # the first import may be silent for longer than the limit
+check "spinning wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" spin
+check "blocking wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" block
+check "PyTorch" '^hangwatch: gpu-wait' '> read_loss +stall.py:9' -- --idle 7s -- python3 examples/gpu_stall/stall.py
+check "kernel's name" 'saw the kernel count_down' -- --idle 2s --gpu-debugger -- "$work/stall" spin
+check "doctor" 'NVIDIA' -- doctor
+echo "$passed passed, $failed failed"
+[ "$failed" = 0 ]
