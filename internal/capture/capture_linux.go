@@ -44,6 +44,8 @@ const (
 // Options configure a capture.
 type Options struct {
 	Mode Mode
+	// Spared is a process that goes on after a Final capture, and so gets a Gentle one.
+	Spared int
 	// Route is the only one to use; empty chooses for each thread.
 	Route string
 	// Shim is needed for the shim route.

@@ -65,12 +65,15 @@ func (t *target) hold(ctx context.Context) {
 	}
 }
 
+// isEnding reports whether the process is about to be ended, and so may be signalled.
+func (t *target) isEnding() bool { return t.opts.Mode == Final && t.polled.PID != t.opts.Spared }
+
 // mayImprove reports whether a sleeping thread may be held for its other registers.
 func (t *target) mayImprove(th *thread) bool {
 	if t.opts.Route == RouteProc || t.isSelf() {
 		return false
 	}
-	if t.opts.Mode == Final {
+	if t.isEnding() {
 		return true
 	}
 	// The kernel restarts these after a stop. Others, epoll_wait above all, would fail with EINTR.
@@ -140,10 +143,10 @@ func (t *target) lookAt(ctx context.Context, threads []*thread, mem *memory.Cach
 	if allowed(RoutePtrace) && t.unreadable == nil && t.ptraceErr == nil && !t.isSelf() && !stealsWait {
 		t.byPtrace(ctx, rest(), visit)
 	}
-	if allowed(RouteShim) && t.opts.Shim != nil && (t.opts.Mode == Final && !t.isSelf() || t.opts.OwnShim && t.isSelf()) {
+	if allowed(RouteShim) && t.opts.Shim != nil && (t.isEnding() && !t.isSelf() || t.opts.OwnShim && t.isSelf()) {
 		t.byShim(ctx, rest(), visit, record)
 	}
-	if allowed(RouteProc) && t.unreadable == nil && !t.isSelf() && (t.opts.Mode == Final && t.opts.Crash == nil || stealsWait) {
+	if allowed(RouteProc) && t.unreadable == nil && !t.isSelf() && (t.isEnding() && t.opts.Crash == nil || stealsWait) {
 		// A stop gives only the two registers that a sleeping thread has given already.
 		running := slices.DeleteFunc(rest(), func(th *thread) bool { return !th.running })
 		t.byStop(ctx, running, visit)

@@ -52,7 +52,7 @@ func (t *target) byStop(ctx context.Context, threads []*thread, visit visit) {
 func (t *target) lineage() []int {
 	line, wanted := []int{}, t.polled.PID
 	for _, p := range slices.Backward(t.sample.Processes) {
-		if p.PID == wanted && p.PID != os.Getpid() {
+		if p.PID == wanted && p.PID != os.Getpid() && p.PID != t.opts.Spared {
 			line, wanted = append(line, p.PID), p.PPID
 		}
 	}
