@@ -61,6 +61,8 @@ type Thread struct {
 	HoldsGIL bool     `json:"holds_gil,omitempty"`
 	// Goroutine is the id of the goroutine that it is, or that it runs.
 	Goroutine int `json:"goroutine,omitempty"`
+	// RunsTest marks the goroutine of the test that passed its limit, where that is known.
+	RunsTest bool `json:"runs_test,omitempty"`
 
 	Blamed bool `json:"blamed,omitempty"`
 	// Group is the index of its entry in [Report.Groups].
@@ -101,6 +103,8 @@ type Wait struct {
 	Outsiders []string `json:"outsiders,omitempty"`
 	// Lost explains why nobody can: the owner has exited, or stayed behind in a fork.
 	Lost string `json:"lost,omitempty"`
+	// Shared says that the object is in memory that other processes may share.
+	Shared bool `json:"shared,omitempty"`
 	// Timed waits end by themselves.
 	Timed bool `json:"timed,omitempty"`
 	// Length is that of a sleep, where it could be read.

@@ -27,7 +27,8 @@ type process struct {
 	members []*thread
 	lead    *thread
 	// ranked holds the members that a search for a culprit should try, best first.
-	ranked []*thread
+	ranked  []*thread
+	crossed *bool // what locksCross found
 }
 
 type thread struct {
@@ -148,6 +149,9 @@ func servesGo(t *thread) bool {
 
 // waitOf falls back on the stack where the system call could not be read.
 func waitOf(t *report.Thread) report.Wait {
+	if t.Wait != nil && takesPythonLock(t) {
+		return report.Wait{Kind: report.WaitLock, Object: "a Python lock", Timed: t.Wait.Timed}
+	}
 	if t.Wait != nil {
 		return *t.Wait
 	}
@@ -168,6 +172,18 @@ func waitOf(t *report.Thread) report.Wait {
 		return report.Wait{Kind: report.WaitSleep, Timed: true}
 	}
 	return report.Wait{}
+}
+
+// takesPythonLock tells Lock.acquire from the conditions, events and queues
+// that are built on it: those are called through the threading module.
+func takesPythonLock(t *report.Thread) bool {
+	i := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Language == "python" })
+	if i < 0 || t.Wait.Kind != report.WaitEvent || t.Wait.Shared {
+		return false
+	}
+	caller := t.Frames[i]
+	return (caller.User || strings.Contains(caller.File, "/logging/") || strings.Contains(caller.File, "importlib")) &&
+		!slices.ContainsFunc(t.Frames[:i], func(f report.Frame) bool { return f.Module != caller.Module && !strings.Contains(f.Module, "/libc") })
 }
 
 // leadOf picks the thread from which to trace a process: that of the running test, else the main one.

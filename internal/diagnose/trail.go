@@ -27,9 +27,8 @@ const (
 	poolScore     = 5  // one of several that sleep at the same place
 	followerScore = 10 // it waits for some other thread
 	parkedScore   = 15 // in pause, accept or an event loop
-	eventScore    = 20
-	sleepScore    = 25
-	pollingScore  = 30
+	eventScore    = 20 // a library's thread, on a condition
+	ownScore      = 30 // the user's thread, on a condition, asleep or polling
 	lockScore     = 45
 	peerScore     = 50 // on a socket, pipe or file
 	stuckScore    = 60 // on something that is plainly not coming
@@ -66,19 +65,19 @@ func (t *thread) score() int {
 		return lockScore
 	case t.follows():
 		return followerScore
-	case t.alike >= poolSize:
-		return poolScore
-	case t.mood == polling && t.hasUser():
-		return pollingScore
-	case t.mood == polling, kind == report.WaitSignal, kind == report.WaitPoll, t.listens():
-		return parkedScore
-	case kind == report.WaitSocket, kind == report.WaitPipeRead, kind == report.WaitFile:
+	case (kind == report.WaitSocket || kind == report.WaitPipeRead || kind == report.WaitFile) && !t.listens() && t.mood != polling:
 		if !t.hasUser() && t != t.process.lead {
 			return parkedScore // a library's service thread
 		}
 		return peerScore
-	case kind == report.WaitSleep:
-		return sleepScore
+	case t.alike >= poolSize:
+		return poolScore
+	case t.mood != polling && (kind == report.WaitSignal || kind == report.WaitPoll || t.listens()):
+		return parkedScore
+	case t.hasUser(), t == t.process.lead:
+		return ownScore
+	case t.mood == polling:
+		return parkedScore
 	}
 	return eventScore
 }
@@ -223,15 +222,15 @@ func (g *graph) guess(t *thread) *thread {
 	case t.follows():
 		sibling, child = parkedScore, lockScore
 	case kind == report.WaitLock:
-		if !g.locksCross(t.process) {
-			sibling = parkedScore
+		if sibling = parkedScore; t.process.locksCross() {
+			sibling = never
 		}
 	case kind == report.WaitEvent:
 		sibling, child = lockScore, busyScore
 	case kind == report.WaitPipeRead && len(t.wait.Processes) > 0: // its own process has the other end
 		sibling = lockScore
 	case kind == report.WaitSignal && t == t.process.lead:
-		sibling, child = pollingScore, lockScore
+		sibling, child = ownScore, lockScore
 	case t == t.process.lead && (kind == report.WaitSleep || kind == report.WaitPoll || kind == "" || t.listens()):
 		sibling, child = stuckScore, stuckScore
 	}
@@ -242,7 +241,9 @@ func (g *graph) guess(t *thread) *thread {
 	bestScore := 0
 	if sibling != never {
 		candidates := slices.DeleteFunc(slices.Clone(t.process.candidates()), func(c *thread) bool {
-			return c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != "" // in the same queue
+			sameQueue := c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != ""
+			// Most programs have a thread that ticks, and it seldom holds a lock while it sleeps.
+			return sameQueue || t.wait.Kind == report.WaitLock && c.mood == polling
 		})
 		if c, score := g.best(t, candidates, false); score >= sibling {
 			best, bestScore = c, score
@@ -279,7 +280,8 @@ func (p *process) candidates() []*thread {
 			return t.score()
 		}
 		slices.SortStableFunc(p.ranked, func(a, b *thread) int {
-			return cmp.Or(promise(b)-promise(a), compareBool(b.hasUser(), a.hasUser()), cmp.Compare(b.Activity.Load, a.Activity.Load))
+			// Background threads are started first, and the work that is waited for last.
+			return cmp.Or(promise(b)-promise(a), compareBool(b.hasUser(), a.hasUser()), b.TID-a.TID, b.Goroutine-a.Goroutine)
 		})
 		p.ranked = p.ranked[:min(len(p.ranked), tried)]
 	}
@@ -307,21 +309,28 @@ func compareBool(a, b bool) int {
 }
 
 // locksCross reports whether threads of p wait for different locks that name no owner.
-func (g *graph) locksCross(p *process) bool {
-	first := ""
-	for _, t := range p.candidates() {
+func (p *process) locksCross() bool {
+	if p.crossed == nil {
+		p.crossed = new(p.findCrossing())
+	}
+	return *p.crossed
+}
+
+func (p *process) findCrossing() bool {
+	calm := p.isCalm(nil)
+	var first *thread
+	for _, t := range p.members {
 		if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.mood == asleep {
-			if first != "" && (t.wait.Object != first || !t.hasAddress()) {
+			// Go's and Python's locks have no name, so there the place stands in for it.
+			nameless := t.Wait == nil || t.TID == 0 || t.Wait.Kind != report.WaitLock
+			if first != nil && (t.wait.Object != first.wait.Object || nameless && t.Group != first.Group && calm) {
 				return true
 			}
-			first = t.wait.Object
+			first = t
 		}
 	}
 	return false
 }
-
-// hasAddress reports whether the wait's object tells one lock from another, which a goroutine's does not.
-func (t *thread) hasAddress() bool { return t.TID != 0 && t.Wait != nil }
 
 // entry returns the thread from which the whole tree is traced.
 func (g *graph) entry() *thread {
