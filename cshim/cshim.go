@@ -23,7 +23,8 @@ var handlerInUse sync.Mutex
 func Inspect(ctx context.Context) (*report.Report, error) {
 	handlerInUse.Lock()
 	defer handlerInUse.Unlock()
-	borrowed := borrowAlarm()
+	opts := watch.OptionsOf(ctx)
+	opts.OwnShim = borrowAlarm()
 	defer returnAlarm()
-	return watch.Inspect(ctx, os.Getpid(), watch.InspectOptions{Sample: watch.DefaultSample, OwnShim: borrowed})
+	return watch.Inspect(ctx, os.Getpid(), opts)
 }

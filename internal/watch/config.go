@@ -4,6 +4,7 @@
 package watch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -105,16 +106,42 @@ type InspectOptions struct {
 	Sample time.Duration
 	// Final says that the tree is about to be ended, so it may be signalled.
 	Final bool
+	// SpareRoot says that the root goes on all the same.
+	SpareRoot bool
+	// Gate, if set, holds back the snapshot until it is closed. Up to then nothing is disturbed.
+	Gate <-chan struct{}
+	// Marker is that of procpoll.Tree, by which orphans are found.
+	Marker string
 	// OwnShim says that the cgo helper holds SIGALRM in this process.
 	OwnShim bool
 	// Keep, if set, picks the processes to capture besides the root.
 	Keep func(pid int, started time.Duration) bool
 	// Test names the running test, if the caller knows it.
 	Test string
+	// Goroutine is the root's goroutine that runs it.
+	Goroutine int
+	// Limit, if set, makes the report that of a time-out, which ends in ExitCode.
+	Limit    *report.Limit
+	ExitCode int
 
 	Capture, KernelLog, Sysfs string
 	GPUDebugger               bool
 	OnHang                    string
+}
+
+type optionsKey struct{}
+
+// WithOptions carries options through cshim.Inspect, whose public signature has none.
+func WithOptions(ctx context.Context, opts InspectOptions) context.Context {
+	return context.WithValue(ctx, optionsKey{}, opts)
+}
+
+// OptionsOf returns what [WithOptions] was given, or else the usual options.
+func OptionsOf(ctx context.Context) InspectOptions {
+	if opts, ok := ctx.Value(optionsKey{}).(InspectOptions); ok {
+		return opts
+	}
+	return InspectOptions{Sample: DefaultSample}
 }
 
 // DefaultSample is the usual [InspectOptions.Sample].

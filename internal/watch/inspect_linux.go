@@ -28,13 +28,16 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	}
 	o := newObserver(opts.KernelLog, opts.Sysfs, cfg.Capture)
 	defer o.close()
-	o.tree.Root = pid
+	o.tree.Root, o.tree.Marker = pid, opts.Marker
 	o.keep = func(p *procpoll.Process) bool {
 		return p.PID == pid || p.PID != os.Getpid() && (opts.Keep == nil || opts.Keep(p.PID, p.Started))
 	}
-	mode := capture.Gentle
+	how := capture.Options{Mode: capture.Gentle, OwnShim: opts.OwnShim}
 	if opts.Final {
-		mode = capture.Final
+		how.Mode = capture.Final
+	}
+	if opts.SpareRoot {
+		how.Spared = pid
 	}
 	if opts.Final || opts.OwnShim {
 		o.shim, _ = shim.Listen(shim.NewID())
@@ -50,23 +53,35 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 			}
 		}
 	}
+	if opts.Gate != nil {
+		select {
+		case <-ctx.Done():
+		case <-opts.Gate:
+		}
+	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 
 	rep := o.newReport(nil, report.OutcomeSnapshot)
 	rep.Test = opts.Test
-	result := o.capture(ctx, rep, capture.Options{Mode: mode, OwnShim: opts.OwnShim}, opts.Sample > 0)
+	result := o.capture(ctx, rep, how, opts.Sample > 0)
 	result.Release()
 	if len(rep.Processes) == 0 || rep.Processes[0].PID != pid {
 		return nil, fmt.Errorf("process %d exited before its snapshot", pid)
 	}
 	rep.Command = rep.Processes[0].Argv
+	for i, t := range rep.Processes[0].Threads {
+		rep.Processes[0].Threads[i].RunsTest = t.Goroutine != 0 && t.Goroutine == opts.Goroutine
+	}
 	environ, _ := within(shortWindow, func() []string {
 		text, _ := procfile.Read(procfile.Dir(pid) + "/environ")
 		return procfile.Strings(text)
 	})
 	o.conclude(ctx, rep, environ, result.Devices)
+	if opts.Limit != nil { // only now, as the kernel log is still that of a tree which ran before we looked
+		rep.Outcome, rep.Limit, rep.ExitCode = report.OutcomeTimeout, opts.Limit, opts.ExitCode
+	}
 	if opts.GPUDebugger {
 		askDebugger(ctx, rep)
 		diagnose.Report(rep)
