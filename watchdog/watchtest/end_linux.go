@@ -1,0 +1,13 @@
+package watchtest
+
+import (
+	"os"
+	"syscall"
+
+	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/procpoll"
+)
+
+func endChildren() {
+	watch.End(procpoll.Tree{Root: os.Getpid()}, &procpoll.Sample{}, syscall.SIGTERM, watch.DefaultKillAfter, func() {})
+}
