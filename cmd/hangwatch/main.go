@@ -64,6 +64,8 @@ func dispatch(args []string) (int, error) {
 			return kernelLog(args[1:])
 		case "doctor":
 			return examine(args[1:])
+		case pytestCommand:
+			return watchPytest(args[1:])
 		case copyCommand:
 			_, _ = io.Copy(os.Stdout, os.Stdin)
 			return 0, nil

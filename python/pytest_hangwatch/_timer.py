@@ -1,0 +1,123 @@
+"""Arms the watcher, and turns its report into an exception in the test."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+import warnings
+from types import FrameType
+
+import pytest
+
+from ._settings import SECOND
+from ._watcher import Watcher, now
+
+# A test that goes on after an interruption, in a finally block or a retry loop,
+# has at most this long until the next, and its process is ended after these many.
+_UNWIND_TIME = 10 * SECOND
+_MOST_INTERRUPTIONS = 3
+
+
+class Timer:
+    """Counts down one test's limit. It runs only inside the test's phases, where pytest expects exceptions."""
+
+    def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
+        self.failure: BaseException | None = None
+        self._test = ""
+        self._limit = self._left = self._interruptions = 0
+        self._deadline: int | None = None
+        self._signal = signal.SIGRTMAX - 5 if threading.current_thread() is threading.main_thread() else 0
+        self._watcher = Watcher(binary, stderr, {"interrupt": self._signal, **settings})
+        self._since = self._watcher.moment()
+        self._old_handler = signal.signal(self._signal, self._interrupt) if self._signal else None
+        self.lost = False
+
+    def close(self) -> None:
+        self._watcher.close()
+        if self._old_handler is not None:
+            with contextlib.suppress(ValueError):  # not the main thread
+                signal.signal(self._signal, self._old_handler)
+
+    def begin_test(self, test: str) -> None:
+        longest = 1000  # an id may spell out large parameters
+        self._test, self._limit, self._since = test[:longest], 0, self._watcher.moment()
+
+    def begin_phase(self, limit: int) -> None:
+        # The phases share one limit, but the teardown of a test that has used it up gets it afresh.
+        if limit != self._limit or self._interruptions:
+            self._limit = self._left = limit
+        self._interruptions = 0
+        self.start()
+
+    def spare_children(self) -> None:
+        """Keeps the processes started so far from being ended with the test."""
+        self._since = self._watcher.moment()
+        if self._deadline is not None:
+            self.stop()
+            self.start()
+
+    def start(self) -> None:
+        if not self._limit or self.lost or not self._watcher.is_ours():
+            return
+        self._deadline = now() + self._left
+        order = {"do": "arm", "test": self._test, "deadline": self._deadline, "limit": self._limit, "since": self._since}
+        try:
+            self._watcher.tell({**order, "again": self._interruptions > 0, "last": self._interruptions >= _MOST_INTERRUPTIONS})
+        except OSError as error:
+            self._lose(error)
+
+    def stop(self) -> BaseException | None:
+        """Returns the failure, if the limit has just fired."""
+        deadline, self._deadline = self._deadline, None
+        if deadline is None or not self._watcher.is_ours():
+            return None
+        try:
+            self._watcher.tell({"do": "disarm"})
+            # Read after the message was sent: if there is time left, the watcher cannot fire any more.
+            self._left = deadline - now()
+            if self._left > 0:
+                return None
+            finding = self._watcher.ask({"do": "collect"})
+        except OSError as error:
+            self._lose(error)
+            return None
+        if not finding["text"]:  # it was too close to call, or a debugger held the test
+            self._left = self._limit
+            return None
+        self._left = min(self._limit, _UNWIND_TIME)
+        self._interruptions += 1
+        failure = pytest.fail.Exception(finding["text"].rstrip(), pytrace=not finding["python"])
+        self.failure = self.failure or failure
+        return failure
+
+    def _interrupt(self, _signal: int, _frame: FrameType | None) -> None:
+        __tracebackhide__ = True
+        if self._deadline is not None:
+            failure = self.stop()
+            self.start()
+            if failure:
+                raise failure from None
+
+    def _lose(self, error: OSError) -> None:
+        self.lost, self._deadline = True, None
+        warnings.warn(pytest.PytestWarning(f"hangwatch's watcher has gone ({error}), so {self._test} had no limit"), stacklevel=1)
+
+
+def bound_exit(status: int, grace: int, stderr: int) -> None:
+    """Keeps the threads that a failed test left stuck from holding up the interpreter's exit for ever."""
+    exiting = threading.Event()
+
+    def leave() -> None:
+        exiting.wait()
+        threading.Event().wait(grace / SECOND)
+        with contextlib.suppress(OSError):
+            os.write(stderr, b"hangwatch: exiting without the threads that a timed-out test left behind\n")
+        os._exit(status)
+
+    # Unlike atexit, this runs before the interpreter waits for its threads.
+    register = getattr(threading, "_register_atexit", None)
+    if register and any(not t.daemon and t is not threading.main_thread() for t in threading.enumerate()):
+        threading.Thread(target=leave, name="hangwatch", daemon=True).start()
+        register(exiting.set)

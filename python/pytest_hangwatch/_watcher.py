@@ -1,0 +1,107 @@
+"""The process that keeps the time. internal/pytestwatch describes what is said to it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import signal
+import socket
+import subprocess
+import time
+from json import JSONDecodeError, dumps, loads  # bound now, like the clock, as tests patch modules
+from time import clock_gettime_ns
+from typing import Any
+
+_PROTOCOL = 1
+_PATIENCE = 120  # seconds; every step of the watcher has a shorter deadline of its own
+_PR_SET_PTRACER = 0x59616D61
+
+
+def now() -> int:
+    return clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+class Watcher:
+    """Its methods raise OSError if the process cannot be started or has gone."""
+
+    def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
+        self._owner = os.getpid()
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_PATIENCE)
+        self._answers = self._socket.makefile("rb")
+        self._replaced: dict[str, str | None] = {}
+        self._loadavg = io.FileIO("/proc/loadavg")
+        try:
+            with theirs:
+                theirs.setblocking(True)
+                # Its own session keeps Ctrl-C from it.
+                command = [binary, "internal-pytest"]
+                subprocess.run(command, stdin=theirs, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True, check=False)
+            welcome = self.ask({"protocol": _PROTOCOL, "pid": self._owner, "kill": _fatal_signal(), **settings})
+        except BaseException:
+            self.close()
+            raise
+        self._replaced = {name: os.environ.get(name) for name in welcome["environ"]}
+        os.environ.update(welcome["environ"])
+        if welcome["yama"]:
+            _admit(welcome["pid"])
+
+    def is_ours(self) -> bool:
+        """Is false in a fork of pytest, which must leave the watcher alone."""
+        return os.getpid() == self._owner
+
+    def moment(self) -> dict[str, int]:
+        """Returns what tells the processes started so far from later ones."""
+        self._loadavg.seek(0)
+        return {"boot": clock_gettime_ns(time.CLOCK_BOOTTIME), "pid": int(self._loadavg.read(256).split()[-1])}
+
+    def tell(self, message: dict[str, object]) -> None:
+        self._socket.sendall(dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+    def ask(self, message: dict[str, object]) -> Any:
+        self.tell(message)
+        try:
+            return loads(self._answers.readline())
+        except JSONDecodeError:
+            raise ConnectionError("it ended without an answer") from None
+
+    def close(self) -> None:
+        """Returns when the watcher has exited."""
+        if self.is_ours():
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+                self._answers.read()
+        for file in (self._answers, self._socket, self._loadavg):
+            with contextlib.suppress(OSError):
+                file.close()
+        for name, value in self._replaced.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _admit(watcher: int) -> None:
+    """Lets the watcher read this process and its forks, which Yama allows only to ancestors."""
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+
+    def name_watcher() -> None:
+        prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (watcher, 0, 0, 0)))
+
+    name_watcher()
+    os.register_at_fork(after_in_child=name_watcher)
+
+
+def _fatal_signal() -> int:
+    """Returns a signal that ends this process without the interpreter's help."""
+    if os.getpid() != 1:
+        return signal.SIGKILL
+    # A container's first process gets no signal that it does not handle, not even SIGKILL.
+    import ctypes
+
+    libc, number = ctypes.CDLL(None), signal.SIGRTMAX - 4
+    libc.signal(number, libc._exit)
+    return number
