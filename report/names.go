@@ -69,12 +69,12 @@ func (t *Thread) Label(p *Process) string {
 		name = strings.ToValidUTF8(name[:longest], "") + "..."
 	}
 	id := "tid " + strconv.Itoa(t.TID)
-	switch {
-	case t.TID == 0:
+	switch t.TID {
+	case 0:
 		if id = "goroutine " + strconv.Itoa(t.Goroutine); name == id {
 			return id
 		}
-	case t.TID == p.PID:
+	case p.PID:
 		id = "pid " + strconv.Itoa(t.TID)
 	}
 	if p.Rank != nil {

@@ -46,7 +46,7 @@ func (g *graph) provenDeadlock() (finding, bool) {
 			if _, known := calm[p]; !known {
 				calm[p] = p.isCalm(stuck)
 			}
-			if !calm[p] {
+			if !calm[p] || cycle[0].wait.Shared && cycle[0].wait.Lost == "" {
 				continue
 			}
 		}
@@ -137,7 +137,7 @@ func deadlock(cycle []*thread, certainty report.Certainty) finding {
 	switch {
 	case first.wait.Lost != "":
 		f.Chain = []report.Link{link(first, nil, false)}
-		f.Summary = fmt.Sprintf("%s can never be released", first.wait.Object)
+		f.Summary = fmt.Sprintf("nobody is left to release %s", first.wait.Object)
 		f.Advice = "unlock on every path out of the owner; after a fork in a threaded program, exec at once or use pthread_atfork"
 	case len(cycle) == 1:
 		f.Summary = first.label() + " waits for itself" + first.in()

@@ -136,8 +136,8 @@ func (g *graph) describeSleeper(t *thread) finding {
 	if t.wait.Lost != "" {
 		return deadlock([]*thread{t}, report.Likely)
 	}
-	if t.wait.Kind == report.WaitLock && !t.wait.Timed && len(t.wait.Outsiders) == 0 && t.wait.Holder == 0 &&
-		(t.process.isCalm(nil) || g.locksCross(t.process)) {
+	if t.wait.Kind == report.WaitLock && !t.wait.Timed && !t.wait.Shared && t.wait.Holder == 0 &&
+		(t.process.isCalm(nil) || t.process.locksCross()) {
 		f := newFinding(report.Deadlock, report.Likely, "no thread that is still running is likely to release the lock", "check the order in which these threads take their locks, and whether one holds it already")
 		f.note("not proven: the lock does not say who holds it")
 		for _, other := range t.process.members {

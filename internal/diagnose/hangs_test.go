@@ -118,7 +118,8 @@ func TestPython(t *testing.T) {
 	checkHangs(t, []string{testprog.Tool(t, "/usr/bin/python3"), script}, []hang{
 		{"joined_spinner", report.Spin, "", "count_forever", "", 2},
 		{"joined_consumer", report.Blocked, "", "take_from", "jobs.get()", 0},
-		{"crossed_locks", report.Blocked, "", "take_both take_both", "with second", 0},
+		{"joined_consumer_with_ticker", report.Blocked, "", "take_from", "", 1},
+		{"crossed_locks", report.Deadlock, report.Likely, "take_both take_both", "with second", 0},
 		{"gil_then_lock", report.Deadlock, report.Proven, "gil_then_lock lock_then_need_gil", "the GIL", 1},
 		{"unread_pipe", report.Deadlock, report.Proven, "unread_pipe chatter", "", 0},
 		{"polled_child", report.Blocked, "", "nap", "", 1},

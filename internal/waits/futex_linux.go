@@ -42,7 +42,7 @@ var (
 
 func (c call) futex() *report.Wait {
 	address, command, value := c.Args[0], c.Args[1]&futexCommand, uint32(c.Args[2])
-	wait := &report.Wait{Kind: report.WaitLock, Timed: c.Args[3] != 0}
+	wait := &report.Wait{Kind: report.WaitLock, Timed: c.Args[3] != 0, Shared: c.inSharedMemory(address)}
 	// glibc sleeps like this on its mutexes and its own locks, and on nothing else.
 	lockLike := command == futexWait && value == contended && c.inLibc()
 	switch {
@@ -112,7 +112,7 @@ func (c call) mutex(wait *report.Wait, lockLike bool) bool {
 		return false
 	}
 	kind, owner := m[mutexKind], m[mutexOwner]
-	sound := kind&^kindBits == 0 && owner != 0 && m[mutexUsers] != 0 && m[mutexUsers] < 1<<20 && m[mutexCount] < 1<<20
+	sound := kind&^kindBits == 0 && owner != 0 && owner < procfile.MaxPID && m[mutexUsers] != 0 && m[mutexUsers] < 1<<20 && m[mutexCount] < 1<<20
 	switch {
 	case kind&(kindRobust|kindInherit) != 0:
 		sound = sound && m[mutexLock]&futexTIDMask == owner
@@ -126,7 +126,7 @@ func (c call) mutex(wait *report.Wait, lockLike bool) bool {
 		return false
 	}
 	wait.Object = c.name(c.Args[0], "mutex", true)
-	c.owner(wait, owner, c.inSharedMemory(c.Args[0]))
+	c.owner(wait, owner)
 	return true
 }
 
@@ -142,7 +142,7 @@ func (c call) rwlock(wait *report.Wait) {
 	wait.Object = c.name(base, "rwlock", true)
 	readers, _ := c.Memory.Uint32(base)
 	if owner, _ := c.Memory.Uint32(base + writer); owner != 0 && readers&writeLocked != 0 && c.inLibc() {
-		c.owner(wait, owner, c.inSharedMemory(base))
+		c.owner(wait, owner)
 	}
 }
 
@@ -162,7 +162,8 @@ func (c call) streamLock(wait *report.Wait) bool {
 }
 
 // owner says what became of the thread that a lock names as its owner.
-func (c call) owner(wait *report.Wait, inner uint32, shared bool) {
+func (c call) owner(wait *report.Wait, inner uint32) {
+	shared := wait.Shared
 	if tid := c.thread(inner); tid != 0 {
 		wait.Holder, wait.Confirmed = tid, true
 		return
@@ -221,7 +222,7 @@ func (c call) name(address uint64, noun string, exact bool) string {
 		name = "malloc's lock"
 	case !ok:
 		name = fmt.Sprintf("the %s at %#x", noun, address)
-	case offset >= 48 || offset > 0 && exact: // else it is a field of the object itself
+	case offset >= 48 || offset >= 8 && exact: // else it is a field of the object itself
 		name = fmt.Sprintf("%s+%d", name, offset)
 	}
 	if c.names == nil {

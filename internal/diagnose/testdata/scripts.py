@@ -46,6 +46,11 @@ def joined_consumer():
     in_thread(take_from, queue.Queue()).join()
 
 
+def joined_consumer_with_ticker():
+    in_thread(heartbeat)
+    joined_consumer()
+
+
 def take_both(first, second, meeting):
     with first:
         if meeting.wait():
