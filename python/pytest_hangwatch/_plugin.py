@@ -6,9 +6,9 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
@@ -16,9 +16,16 @@ from . import _settings
 from ._timer import Timer, bound_exit
 
 Wrapper = Generator[None, Any, None]
+F = TypeVar("F", bound=Callable[..., object])
 
 # What pytest-timeout asked for: the limit, and whether it leaves out the fixtures.
 _SERVED = pytest.StashKey[tuple[int, bool]]()
+
+
+def _hook(**options: Any) -> Callable[[F], F]:
+    """Is pytest.hookimpl, which has no types before pluggy 1.3."""
+    decorator: Callable[[F], F] = pytest.hookimpl(**options)
+    return decorator
 
 
 class Plugin:
@@ -65,7 +72,7 @@ class Plugin:
     def pytest_report_header(self) -> list[str]:
         return [f"hangwatch: {self._limit / _settings.SECOND:g}s for each test"] if self._limit else []
 
-    @pytest.hookimpl(tryfirst=True)
+    @_hook(tryfirst=True)
     def pytest_collection(self) -> None:
         # Early, so that under Yama what a test module starts on import can be read too.
         if self._limit and not self._config.pluginmanager.has_plugin("dsession") and self._worker is None:
@@ -73,12 +80,10 @@ class Plugin:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # A worker cannot report a usage error, so there the test fails with it.
-        if self._worker is None and max(map(self._marked, session.items), default=0):
-            self._started()
-
-    @staticmethod
-    def _marked(item: pytest.Item) -> int:
-        return _settings.marked_limit(item) or 0
+        if self._worker is None:
+            for item in session.items:
+                if _settings.marked_limit(item):
+                    self._started()
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         self._status = int(exitstatus)
@@ -115,25 +120,25 @@ class Plugin:
         self._in_phase = False
         timer.stop()
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    @_hook(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
         yield from self._phase(item, "setup")
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    @_hook(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
         yield from self._phase(item, "call")
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    @_hook(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Wrapper:
         yield from self._phase(item, "teardown")
 
-    @pytest.hookimpl(hookwrapper=True)
+    @_hook(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
         yield
         if self._timer and fixturedef.scope != "function":
             self._timer.spare_children()
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    @_hook(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
         """Fails the phase with the report, even if the test swallowed the exception or raised another."""
         failure = None
@@ -161,7 +166,7 @@ class Plugin:
         if self._timer and self._in_phase:
             self._timer.start()
 
-    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    @_hook(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
         """Takes over a limit of pytest-timeout's. Without the binary, that plugin keeps it."""
         if not self._binary or self._limit == 0:
@@ -169,18 +174,18 @@ class Plugin:
         item.stash[_SERVED] = _settings.duration(settings.timeout, "pytest-timeout"), bool(settings.func_only)
         return True
 
-    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    @_hook(optionalhook=True, tryfirst=True)
     def pytest_timeout_cancel_timer(self, item: pytest.Item) -> bool | None:
         """Cancels nothing: the timer stops with each phase, and a failed test's teardown keeps its limit."""
         return True if _SERVED in item.stash else None
 
-    @pytest.hookimpl(optionalhook=True)
+    @_hook(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if node.gateway.spec.popen and not node.gateway.spec.via:  # on this machine
             name = f"pytest-hangwatch-{os.urandom(12).hex()}"
             node.workerinput["hangwatch_last_words"] = os.path.join(tempfile.gettempdir(), name)
 
-    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    @_hook(optionalhook=True, tryfirst=True)
     def pytest_handlecrashitem(self, report: Any) -> None:
         """Puts the report in place of xdist's "worker crashed"."""
         with contextlib.suppress(KeyError, OSError):

@@ -62,9 +62,17 @@ class Timer:
         if not self._limit or self.lost or not self._watcher.is_ours():
             return
         self._deadline = now() + self._left
-        order = {"do": "arm", "test": self._test, "deadline": self._deadline, "limit": self._limit, "since": self._since}
+        order = {
+            "do": "arm",
+            "test": self._test,
+            "deadline": self._deadline,
+            "limit": self._limit,
+            "since": self._since,
+        }
         try:
-            self._watcher.tell({**order, "again": self._interruptions > 0, "last": self._interruptions >= _MOST_INTERRUPTIONS})
+            self._watcher.tell(
+                {**order, "again": self._interruptions > 0, "last": self._interruptions >= _MOST_INTERRUPTIONS}
+            )
         except OSError as error:
             self._lose(error)
 
@@ -92,17 +100,20 @@ class Timer:
         self.failure = self.failure or failure
         return failure
 
-    def _interrupt(self, _signal: int, _frame: FrameType | None) -> None:
+    def _interrupt(self, _signal: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
         if self._deadline is not None:
             failure = self.stop()
             self.start()
-            if failure:
+            # The plugin's own bookkeeping is not cut short; the phase fails all the same.
+            if failure and not (frame and frame.f_globals.get("__package__") == __package__):
                 raise failure from None
 
     def _lose(self, error: OSError) -> None:
         self.lost, self._deadline = True, None
-        warnings.warn(pytest.PytestWarning(f"hangwatch's watcher has gone ({error}), so {self._test} had no limit"), stacklevel=1)
+        warnings.warn(
+            pytest.PytestWarning(f"hangwatch's watcher has gone ({error}), so {self._test} had no limit"), stacklevel=1
+        )
 
 
 def bound_exit(status: int, grace: int, stderr: int) -> None:

@@ -37,7 +37,14 @@ class Watcher:
                 theirs.setblocking(True)
                 # Its own session keeps Ctrl-C from it.
                 command = [binary, "internal-pytest"]
-                subprocess.run(command, stdin=theirs, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True, check=False)
+                subprocess.run(
+                    command,
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=stderr,
+                    start_new_session=True,
+                    check=False,
+                )
             welcome = self.ask({"protocol": _PROTOCOL, "pid": self._owner, "kill": _fatal_signal(), **settings})
         except BaseException:
             self.close()
@@ -72,9 +79,9 @@ class Watcher:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
                 self._answers.read()
-        for file in (self._answers, self._socket, self._loadavg):
+        for close in (self._answers.close, self._socket.close, self._loadavg.close):
             with contextlib.suppress(OSError):
-                file.close()
+                close()
         for name, value in self._replaced.items():
             if value is None:
                 os.environ.pop(name, None)
