@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,52 +134,39 @@ func runOnce(f *runFlags, signals <-chan os.Signal) (*report.Report, error) {
 		}
 		return f.publisher.Stage(r, stage)
 	}
-	start := func(argv []string) (*report.Report, error) {
-		cmd := exec.Command(argv[0], argv[1:]...)
-		if errors.Is(cmd.Err, exec.ErrDot) { // the user's PATH says so
-			cmd.Err = nil
-		}
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	start := func(path string, argv []string) (*report.Report, error) {
+		cmd := &exec.Cmd{Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 		return watch.Run(context.Background(), cmd, f.cfg, host)
 	}
-	r, err := start(f.Args())
-	if r == nil && errors.Is(err, unix.ENOEXEC) { // a script with no #! line
-		path, _ := exec.LookPath(f.Arg(0))
-		r, err = start(slices.Concat([]string{"/bin/sh", path}, f.Args()[1:]))
+	path, err := lookPath(f.Arg(0))
+	if err != nil {
+		return nil, cannotRun(f.Arg(0), err)
 	}
-	var pathError *fs.PathError
-	var notFound *exec.Error
-	switch {
-	case r != nil:
-		if errors.As(err, &pathError) {
-			fmt.Fprintln(os.Stderr, "hangwatch: some of the command's output was lost:", err)
-		}
+	r, err := start(path, f.Args())
+	if r == nil && errors.Is(err, unix.ENOEXEC) && isText(path) { // a script with no #! line
+		r, err = start("/bin/sh", slices.Concat([]string{"/bin/sh", path}, f.Args()[1:]))
+	}
+	if r != nil {
 		return r, nil
-	case errors.As(err, &notFound):
-		err = notFound.Err
-	case errors.As(err, &pathError) && pathError.Op == "fork/exec":
-		err = pathError.Err
-	default:
-		return nil, err
 	}
-	status := exitCannotRun
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		status = exitNotFound
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "fork/exec" {
+		err = cannotRun(f.Arg(0), failed.Err)
 	}
-	return nil, exitError{fmt.Errorf("cannot run %q: %w", f.Arg(0), err), status}
+	return nil, err
 }
 
 func runRepeatedly(f *runFlags, args []string, signals <-chan os.Signal) (*report.Report, error) {
-	r, err := repeat.Run(repeat.Options{Runs: f.runs, Jobs: f.jobs, Signals: signals, Argv: func(path string) []string {
-		return slices.Concat([]string{os.Args[0], "--" + oneRunFlag, path}, args)
-	}})
-	var broken *repeat.StatusError
-	if errors.As(err, &broken) && broken.Status > 0 {
-		return nil, exitError{err, broken.Status}
-	} else if err != nil {
-		return nil, err
+	if _, err := lookPath(f.Arg(0)); err != nil {
+		return nil, cannotRun(f.Arg(0), err)
 	}
 	surviveClosedStdout()
-	fmt.Fprint(os.Stderr, f.publisher.Stage(r, watch.Final))
-	return r, nil
+	r, err := repeat.Run(repeat.Options{
+		Runs: f.runs, Jobs: f.jobs, Signals: signals, Patience: cmp.Or(f.cfg.Timeout, f.cfg.Idle),
+		Argv:    func(path string) []string { return slices.Concat([]string{os.Args[0], "--" + oneRunFlag, path}, args) },
+		Publish: func(r *report.Report) string { return f.publisher.Stage(r, watch.Final) },
+	})
+	if broken, ok := errors.AsType[*repeat.StatusError](err); ok && broken.Status > 0 {
+		err = exitError{err, broken.Status}
+	}
+	return r, err
 }

@@ -5,6 +5,7 @@ package load
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,9 @@ import (
 	"github.com/hangwatch/hangwatch/internal/shim"
 	"github.com/hangwatch/hangwatch/report"
 )
+
+// headSize is how much of a file decides what kind it is.
+const headSize = 4 << 10
 
 // Files returns the one report in the files, or all of them merged. "-" is stdin.
 func Files(ctx context.Context, paths []string) (*report.Report, error) {
@@ -46,7 +50,7 @@ func file(ctx context.Context, path string) (reports []*report.Report, damaged [
 		}
 		defer in.Close()
 	}
-	head := make([]byte, 512)
+	head := make([]byte, headSize)
 	n, err := io.ReadFull(in, head)
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, nil, err
@@ -69,7 +73,10 @@ func file(ctx context.Context, path string) (reports []*report.Report, damaged [
 // isJSON also holds for an empty file, of which the JSON reader has the better words.
 func isJSON(head []byte) bool {
 	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
-	return len(text) == 0 && len(head) < 512 || bytes.HasPrefix(text, []byte("{"))
+	// A log may start with a brace too, as those of "go test -json" and Docker do.
+	line, _, whole := bytes.Cut(text, []byte("\n"))
+	isLog := whole && json.Valid(line) && !bytes.Contains(line, []byte(`"schema"`))
+	return len(text) == 0 && len(head) < headSize || bytes.HasPrefix(text, []byte("{")) && !isLog
 }
 
 // fromLog reads the log once, for both kinds of content, as it may be a pipe.

@@ -2,6 +2,7 @@ package publish
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,31 +11,50 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
+
+	"github.com/hangwatch/hangwatch/internal/stall"
 )
 
 // inPlace reports whether path is a stream or a device, which cannot be replaced, and is written only once.
 func inPlace(path string) bool {
-	// These lead to a descriptor, even when that is a regular file's.
-	for _, prefix := range []string{"/dev/std", "/dev/fd/", "/proc/"} {
-		if strings.HasPrefix(path, prefix) {
-			return true
-		}
-	}
 	info, err := os.Stat(path)
-	return path == "-" || err == nil && !info.Mode().IsRegular()
+	return isDescriptor(follow(path)) || err == nil && !info.Mode().IsRegular()
+}
+
+// isDescriptor reports whether path names an open file, which may well be a regular one.
+func isDescriptor(path string) bool {
+	dir := filepath.Dir(path)
+	return stdStream(path) != nil || dir == "/dev/fd" || strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd"
+}
+
+// follow returns where the links at path lead, whether or not a file is there yet.
+func follow(path string) string {
+	const mostLinks = 40
+	for range mostLinks {
+		target, err := os.Readlink(path)
+		if err != nil || isDescriptor(path) {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			dir, _ := filepath.Split(path) // not cleaned, since ".." may follow a link
+			target = dir + target
+		}
+		path = target
+	}
+	return path
 }
 
 // probe says why path cannot be written, without changing it.
 func probe(path string) error {
+	path = follow(path)
 	info, err := os.Stat(path)
 	switch {
-	case path == "-":
+	case stdStream(path) != nil:
 		return nil
 	case err == nil && info.IsDir(), strings.HasSuffix(path, "/"):
 		return errors.New("it is a directory")
 	case err == nil && info.Mode()&fs.ModeNamedPipe != 0: // opening it would wait for its reader, and then end that
-		return nil
-	case err == nil && info.Mode()&fs.ModeSocket != 0 && stdStream(path) != nil:
 		return nil
 	case err == nil:
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
@@ -71,45 +91,55 @@ func stdStream(path string) *os.File {
 }
 
 func createBeside(path string) (*os.File, error) {
-	name := filepath.Join(filepath.Dir(path), ".hangwatch-"+strconv.FormatUint(rand.Uint64(), 36))
+	dir, _ := filepath.Split(path)
+	name := dir + ".hangwatch-" + strconv.FormatUint(rand.Uint64(), 36)
 	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 }
 
 // write replaces path whole or not at all, where it is a regular file.
-func write(path string, render func(io.Writer) error) error {
+func write(path string, watched stall.Wrap, render func(io.Writer) error) error {
+	path = follow(path)
 	if stream := stdStream(path); stream != nil {
-		return buffered(stream, render)
+		return buffered(watched(stream), render)
 	}
 	if inPlace(path) {
-		return overwrite(path, os.O_APPEND, render)
+		return overwrite(path, os.O_APPEND, watched, render)
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	err := replace(path, watched, render)
+	// A file that is mounted into a container, or is in another's folder, can be written but not replaced.
+	fixed := errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission)
+	if fixed && overwrite(path, os.O_TRUNC, watched, render) == nil {
+		return nil
 	}
-	file, err := createBeside(path)
-	if err == nil {
-		defer os.Remove(file.Name())
-		if err := errors.Join(cause(buffered(file, render)), file.Close()); err != nil {
-			return err
-		}
-		if err = os.Rename(file.Name(), path); err == nil {
-			return nil
-		}
-	}
-	// A file that is mounted into a container can be written, but not replaced.
-	if overwrite(path, os.O_TRUNC, render) != nil {
-		return cause(err)
-	}
-	return nil
+	return err
 }
 
-func overwrite(path string, flag int, render func(io.Writer) error) error {
+func replace(path string, watched stall.Wrap, render func(io.Writer) error) error {
+	file, err := createBeside(path)
+	if err != nil {
+		return cause(err)
+	}
+	if old, err := os.Stat(path); err == nil {
+		_ = file.Chmod(old.Mode().Perm())
+	}
+	if err = cmp.Or(buffered(watched(file), render), file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return cause(err)
+}
+
+func overwrite(path string, flag int, watched stall.Wrap, render func(io.Writer) error) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|flag, 0o666)
 	if err != nil {
 		return cause(err)
 	}
-	return errors.Join(cause(buffered(file, render)), file.Close())
+	return cause(cmp.Or(buffered(watched(file), render), file.Close()))
 }
+
+func unwatched(w io.Writer) io.Writer { return w }
 
 func buffered(w io.Writer, render func(io.Writer) error) error {
 	buffer := bufio.NewWriterSize(w, 64<<10)

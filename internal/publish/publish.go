@@ -14,11 +14,12 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/embedded"
 	"github.com/hangwatch/hangwatch/internal/github"
+	"github.com/hangwatch/hangwatch/internal/stall"
 	"github.com/hangwatch/hangwatch/internal/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// writeTime is how long a file may hold up a watchdog.
+// writeTime is how long a file that takes nothing may hold up a watchdog.
 const writeTime = 3 * time.Second
 
 // A Publisher holds the report flags of one invocation.
@@ -78,7 +79,7 @@ func (p *Publisher) Print(r *report.Report) error {
 	toStdout := false
 	for _, t := range p.targets(r) {
 		toStdout = toStdout || stdStream(t.path) == os.Stdout
-		if err := write(t.path, t.render); err != nil {
+		if err := write(t.path, unwatched, t.render); err != nil {
 			errs = append(errs, fmt.Errorf("%s %s could not be written: %w", t.flag, t.path, err))
 		}
 	}
@@ -125,19 +126,12 @@ func (p *Publisher) save(r *report.Report, files, streams bool) (problems string
 		if p.failed[t.path] {
 			continue
 		}
-		done := make(chan error, 1)
-		go func() {
-			if stream := inPlace(t.path); stream && streams || !stream && files {
-				done <- write(t.path, t.render)
+		err := stall.Guard(stall.After(writeTime), func(watched stall.Wrap) error {
+			if stream := inPlace(t.path); stream && !streams || !stream && !files {
+				return nil
 			}
-			close(done)
-		}()
-		var err error
-		select {
-		case err = <-done:
-		case <-time.After(writeTime):
-			err = fmt.Errorf("the write did not finish in %v", writeTime)
-		}
+			return write(t.path, watched, t.render)
+		})
 		if err != nil {
 			if p.failed == nil {
 				p.failed = map[string]bool{}
@@ -186,7 +180,7 @@ func (p *Publisher) tellGitHub(r *report.Report) (annotations string) {
 		return ""
 	}
 	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
-		err := overwrite(path, os.O_APPEND|os.O_CREATE, func(w io.Writer) error {
+		err := overwrite(path, os.O_APPEND|os.O_CREATE, unwatched, func(w io.Writer) error {
 			_, err := io.WriteString(w, github.Summary(r))
 			return err
 		})

@@ -116,19 +116,20 @@ func (r *Relay) TerminalUsed() time.Time {
 	return time.Time{}
 }
 
-// Stalled reports whether a write has been waiting for its reader for longer than d.
-func (r *Relay) Stalled(d time.Duration) bool {
+// Stalled returns how long a write has been waiting for its reader.
+func (r *Relay) Stalled() (longest time.Duration) {
 	for _, s := range r.streams {
-		if since := s.writingSince.Load(); since != 0 && time.Since(time.Unix(0, since)) > d {
-			return true
+		if since := s.writingSince.Load(); since != 0 {
+			longest = max(longest, time.Since(time.Unix(0, since)))
 		}
 	}
-	return false
+	return longest
 }
 
 // Say writes text of the watchdog's own to stderr, on a fresh line. It gives up
-// when the reader has taken nothing for the length of patience.
-func (r *Relay) Say(text string, patience time.Duration) { r.stderr.say(text, patience) }
+// when the reader has taken nothing for the length of patience, and returns
+// false if none of the text is on its way by then.
+func (r *Relay) Say(text string, patience time.Duration) bool { return r.stderr.say(text, patience) }
 
 // Resize gives the pseudo-terminals the size of the real ones.
 func (r *Relay) Resize() {
@@ -184,24 +185,49 @@ func (r *Relay) Drain(giveUp func() bool) bool {
 	return true
 }
 
-// Close ends the relay after [Relay.Drain], and returns the first error of a
-// write. A stream that a daemon still holds goes to a process started from
-// copier, which copies its stdin to its stdout and outlives the watchdog.
-func (r *Relay) Close(copier []string) (err error) {
+// AwaitReaders gives the readers of pipes some time to take the last bytes and
+// meet the end, after [Relay.Drain]. Cmd.Wait closes a StdoutPipe under them.
+func (r *Relay) AwaitReaders(patience time.Duration) {
+	deadline := time.Now().Add(patience)
 	for _, s := range r.streams {
-		if s.finished() {
-			if err == nil {
-				err = s.err
-			}
-			if s.open && !s.to.plain && copier != nil && s.handOver(copier) != nil {
-				go s.copyForever()
-				continue
-			}
+		if !s.finished() {
+			continue
+		}
+		for s.to.unread() && time.Now().Before(deadline) {
+			time.Sleep(time.Millisecond)
+		}
+		// A heartbeat may still be on its way into the caller's writer.
+		if s.to.takeTurn(time.Until(deadline)) {
+			s.to.yield()
+		}
+		if !s.open {
+			s.to.close()
+		}
+	}
+}
+
+// Err returns the first error of a write, once [Relay.Drain] has returned true.
+func (r *Relay) Err() error {
+	for _, s := range r.streams {
+		if s.err != nil {
+			return s.err
+		}
+	}
+	return nil
+}
+
+// Close ends the relay after [Relay.Drain]. A stream that a daemon still holds
+// goes to a process started from copier, which copies its stdin to its stdout
+// and outlives the watchdog.
+func (r *Relay) Close(copier []string) {
+	for _, s := range r.streams {
+		if s.finished() && s.open && !s.to.plain && copier != nil && s.handOver(copier) != nil {
+			go s.copyForever()
+			continue
 		}
 		_ = s.from.Close()
 		s.to.close()
 	}
-	return err
 }
 
 func (s *stream) handOver(copier []string) error {

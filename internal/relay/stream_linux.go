@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	firstBuffer = 4 << 10
 	// A flood gets a pipe and a buffer of this size, which spare it most context switches.
 	floodBuffer = 256 << 10
+	// A reader that takes this long over a write gets small ones, or it would look stuck.
+	slowWrite = 50 * time.Millisecond
 	// maxPipe is as much as a pipe of an ordinary user can hold.
 	maxPipe = 1 << 20
 )
@@ -50,13 +53,18 @@ func (s *stream) copy() {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			s.open = s.copyRest(buffer)
 		}
-		if err != nil || !s.pass(buffer[:n]) {
+		began := time.Now()
+		if err != nil || !s.pass(buffer[:n], began) {
 			return
 		}
-		if n == len(buffer) && n < floodBuffer {
-			if buffer = make([]byte, 4*n); len(buffer) == floodBuffer {
+		switch {
+		case time.Since(began) > slowWrite:
+			buffer = buffer[:firstBuffer]
+		case n == len(buffer) && n < floodBuffer:
+			if 4*n == floodBuffer && cap(buffer) < floodBuffer {
 				control(s.from, func(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodBuffer) })
 			}
+			buffer = slices.Grow(buffer, 3*n)[:4*n]
 		}
 	}
 }
@@ -66,7 +74,7 @@ func (s *stream) copyRest(buffer []byte) (open bool) {
 	for total := 0; total <= maxPipe; {
 		n, err := 0, error(nil)
 		control(s.from, func(fd int) { n, err = unix.Read(fd, buffer) })
-		if n <= 0 || !s.pass(buffer[:n]) {
+		if n <= 0 || !s.pass(buffer[:n], time.Now()) {
 			return errors.Is(err, unix.EAGAIN)
 		}
 		total += n
@@ -75,8 +83,7 @@ func (s *stream) copyRest(buffer []byte) (open bool) {
 }
 
 // pass reports whether the stream goes on.
-func (s *stream) pass(p []byte) bool {
-	now := time.Now()
+func (s *stream) pass(p []byte, now time.Time) bool {
 	s.scan.Scan(p, now)
 	s.writingSince.Store(now.UnixNano())
 	err := s.to.write(p)
@@ -99,92 +106,4 @@ func (s *stream) copyForever() {
 	_, _ = io.Copy(s.to.w, s.from)
 	_ = s.from.Close()
 	s.to.close()
-}
-
-// A sink is where a stream goes.
-type sink struct {
-	w io.Writer
-	// file is our own duplicate of a destination that is a file. With it the
-	// caller may close its own, and a broken stdout does not kill this process.
-	file *os.File
-	// plain says that w is some other writer of the caller's.
-	plain bool
-
-	turn    chan struct{} // a lock that can be waited for with a deadline
-	midLine bool
-	closed  atomic.Bool
-}
-
-func newSink(w io.Writer) (*sink, error) {
-	s := &sink{w: w, turn: make(chan struct{}, 1)}
-	switch w := w.(type) {
-	case nil:
-		s.w = io.Discard
-	case *os.File:
-		duplicate, err := -1, os.ErrClosed
-		control(w, func(fd int) { duplicate, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3) })
-		if err != nil {
-			return nil, &os.PathError{Op: "dup", Path: w.Name(), Err: err}
-		}
-		s.file = os.NewFile(uintptr(duplicate), w.Name())
-		s.w = s.file
-	default:
-		s.plain = true
-	}
-	return s, nil
-}
-
-func (s *sink) write(p []byte) error {
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
-	if s.closed.Load() {
-		return os.ErrClosed
-	}
-	s.midLine = p[len(p)-1] != '\n'
-	_, err := s.w.Write(p)
-	return err
-}
-
-func (s *sink) say(text string, patience time.Duration) {
-	if text == "" {
-		return
-	}
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
-	select {
-	case s.turn <- struct{}{}:
-	case <-timer.C:
-		return
-	}
-	progress := make(chan struct{}, 1)
-	go func() {
-		defer func() { <-s.turn; close(progress) }()
-		if s.midLine {
-			text = "\n" + text
-		}
-		s.midLine = false
-		for err := error(nil); text != "" && err == nil; {
-			n := min(len(text), firstBuffer)
-			_, err = io.WriteString(s.w, text[:n])
-			text = text[n:]
-			select {
-			case progress <- struct{}{}:
-			default:
-			}
-		}
-	}()
-	for more := true; more; timer.Reset(patience) {
-		select {
-		case _, more = <-progress:
-		case <-timer.C:
-			return
-		}
-	}
-}
-
-func (s *sink) close() {
-	s.closed.Store(true)
-	if s.file != nil {
-		_ = s.file.Close()
-	}
 }

@@ -10,11 +10,13 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -25,6 +27,10 @@ type Options struct {
 	Argv func(path string) []string
 	// Signals are passed on to the runs. One that cancels them also ends the series.
 	Signals <-chan os.Signal
+	// Patience is how long a reader that takes nothing may hold up the series; 0 means until it is cancelled.
+	Patience time.Duration
+	// Publish is given the series' report, and returns what to print on stderr.
+	Publish func(*report.Report) string
 }
 
 // A StatusError says that a run left no report, having said why on stderr.
@@ -46,40 +52,71 @@ func Run(opts Options) (*report.Report, error) {
 	runtime.LockOSThread() // for Pdeathsig
 	defer runtime.UnlockOSThread()
 	s := series{opts: opts, first: map[string]report.Run{}, summary: report.Report{Schema: report.Schema, Started: time.Now(), Outcome: report.OutcomeExited}}
-	running, finished := map[*job]bool{}, make(chan *job)
+	s.running, s.stuck = map[*job]bool{}, map[*os.File]bool{}
+	finished := make(chan *job)
 	var failure error
-	var cancelled unix.Signal
 	for next := 1; ; {
-		for ; next <= opts.Runs && len(running) < opts.Jobs && failure == nil && cancelled == 0; next++ {
+		for ; next <= opts.Runs && len(s.running) < opts.Jobs && failure == nil && s.cancelled == 0; next++ {
 			var j *job
 			if j, failure = start(next, opts); failure == nil {
-				running[j] = true
+				s.running[j] = true
 				go func() {
 					_ = j.cmd.Wait()
 					finished <- j
 				}()
 			}
 		}
-		if len(running) == 0 {
+		if len(s.running) == 0 {
 			break
 		}
 		select {
 		case j := <-finished:
-			delete(running, j)
+			delete(s.running, j)
 			failure = cmp.Or(failure, s.add(j))
 		case signal := <-opts.Signals:
-			if signal == unix.SIGTERM || signal == unix.SIGINT || signal == unix.SIGHUP {
-				cancelled = signal.(unix.Signal)
-			}
-			for j := range running {
-				_ = j.cmd.Process.Signal(signal)
-			}
+			s.handle(signal)
 		}
 	}
-	if len(s.summary.Runs) == 0 || failure != nil && cancelled == 0 {
+	if s.cancelled != 0 {
+		failure = nil // a run that had only just started leaves no report
+	}
+	if len(s.summary.Runs) == 0 && failure != nil {
 		return nil, failure
 	}
-	return s.finish(cancelled), nil
+	// The runs so far are worth their report even if the last could not be made.
+	r := s.finish()
+	s.print(os.Stderr, strings.NewReader(opts.Publish(r)))
+	return r, failure
+}
+
+func (s *series) handle(signal os.Signal) {
+	switch signal {
+	case unix.SIGCHLD:
+		return
+	case unix.SIGTERM, unix.SIGINT, unix.SIGHUP:
+		s.cancelled = signal.(unix.Signal)
+	}
+	for j := range s.running {
+		_ = j.cmd.Process.Signal(signal)
+	}
+	if signal == unix.SIGTSTP { // the shell waits for this process to stop
+		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+	}
+}
+
+// print handles signals while it waits for the reader. One that it has given up on gets no more.
+func (s *series) print(to *os.File, text io.Reader) {
+	const grace = 2 * time.Second
+	giveUp := func(still time.Duration) bool {
+		for len(s.opts.Signals) > 0 {
+			s.handle(<-s.opts.Signals)
+		}
+		return s.cancelled != 0 && still > grace || s.opts.Patience > 0 && still-grace > s.opts.Patience
+	}
+	s.stuck[to] = s.stuck[to] || errors.Is(stall.Guard(giveUp, func(watched stall.Wrap) error {
+		_, err := io.Copy(watched(to), text)
+		return err
+	}), stall.ErrStalled)
 }
 
 func start(number int, opts Options) (j *job, err error) {
@@ -124,6 +161,10 @@ type series struct {
 	// first holds the earliest run with each fingerprint, with its report.
 	first  map[string]report.Run
 	failed int
+
+	running   map[*job]bool
+	cancelled unix.Signal
+	stuck     map[*os.File]bool
 }
 
 // add passes on a finished run's output in one piece, and says how it went.
@@ -132,7 +173,7 @@ func (s *series) add(j *job) error {
 	for _, stream := range [][2]*os.File{{j.stdout, os.Stdout}, {j.stderr, os.Stderr}} {
 		if from, to := stream[0], stream[1]; from != nil {
 			if size, err := from.Seek(0, io.SeekEnd); err == nil {
-				_, _ = io.Copy(to, io.NewSectionReader(from, 0, size))
+				s.print(to, io.NewSectionReader(from, 0, size))
 			}
 			_ = from.Close()
 		}
@@ -142,7 +183,8 @@ func (s *series) add(j *job) error {
 		return &StatusError{j.cmd.ProcessState.ExitCode()}
 	}
 	run := report.Run{Run: j.number, Outcome: r.Outcome, ExitCode: r.ExitCode, Elapsed: r.Elapsed, Fingerprint: diagnose.Fingerprint(r)}
-	s.summary.Command, s.summary.Host, s.summary.Runs = r.Command, r.Host, append(s.summary.Runs, run)
+	s.summary.Command, s.summary.Host, s.summary.Rank = r.Command, r.Host, r.Rank
+	s.summary.Runs = append(s.summary.Runs, run)
 	result := "passed"
 	if run.Fingerprint != "" {
 		s.failed++
@@ -154,11 +196,12 @@ func (s *series) add(j *job) error {
 			s.first[run.Fingerprint] = run
 		}
 	}
-	fmt.Fprintf(os.Stderr, "[hangwatch] run %d %s after %v; %d of %d done, %d failed\n", j.number, result, r.Elapsed, len(s.summary.Runs), s.opts.Runs, s.failed)
+	line := fmt.Sprintf("[hangwatch] run %d %s after %v; %d of %d done, %d failed\n", j.number, result, r.Elapsed, len(s.summary.Runs), s.opts.Runs, s.failed)
+	s.print(os.Stderr, strings.NewReader(line))
 	return nil
 }
 
-func (s *series) finish(cancelled unix.Signal) *report.Report {
+func (s *series) finish() *report.Report {
 	r := &s.summary
 	r.PID, r.Elapsed = os.Getpid(), report.SecondsOf(time.Since(r.Started))
 	slices.SortFunc(r.Runs, func(a, b report.Run) int { return a.Run - b.Run })
@@ -169,8 +212,8 @@ func (s *series) finish(cancelled unix.Signal) *report.Report {
 			}
 		}
 	}
-	if cancelled != 0 {
-		r.Outcome, r.ExitCode, r.Signal = report.OutcomeInterrupted, 128+int(cancelled), unix.SignalName(cancelled)
+	if s.cancelled != 0 {
+		r.Outcome, r.ExitCode, r.Signal = report.OutcomeInterrupted, 128+int(s.cancelled), unix.SignalName(s.cancelled)
 	}
 	return r
 }

@@ -91,19 +91,23 @@ func (c *child) hasExited() bool {
 	}
 }
 
-// reap returns the error of Cmd.Wait, unless that takes longer than patience:
-// the child may be unkillable, and its Stdin a reader that never returns.
-func (c *child) reap(patience <-chan time.Time) error {
+// reap returns the error of Cmd.Wait, unless giveUp, which is asked now and then, says
+// so first: the child may be unkillable, and its Stdin a reader that never returns.
+func (c *child) reap(giveUp func() bool) error {
 	result := make(chan error, 1)
 	go func() {
 		<-c.exited
 		result <- c.cmd.Wait()
 	}()
-	select {
-	case err := <-result:
-		return err
-	case <-patience:
-		return exec.ErrWaitDelay
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(shortWindow):
+			if giveUp() {
+				return exec.ErrWaitDelay
+			}
+		}
 	}
 }
 

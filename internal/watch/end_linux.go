@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"time"
@@ -17,12 +18,16 @@ const killTime = 2 * time.Second
 // after killAfter. known is the tree's last sample, and signalled is called
 // after the first signal. It returns the processes that survive.
 func End(tree procpoll.Tree, known *procpoll.Sample, signal unix.Signal, killAfter time.Duration, signalled func()) []int {
+	known = cmp.Or(known, &procpoll.Sample{})
 	living := func() (pids []int) {
 		previous := known
-		if sample, ok := within(pollTime/4, func() *procpoll.Sample { return tree.List(previous) }); ok {
+		sample, ok := within(pollTime/4, func() *procpoll.Sample { return tree.List(previous) })
+		// /proc may block, be missing, or need a descriptor that we lack.
+		rooted := tree.Root > 0 && unix.Kill(tree.Root, 0) == nil
+		if ok && (len(sample.Processes) > 0 || !rooted) {
 			known = sample
-		} else if known == nil {
-			return []int{tree.Root}
+		} else if len(known.Processes) == 0 && rooted {
+			known = &procpoll.Sample{Processes: []procpoll.Process{{PID: tree.Root}}}
 		}
 		for _, p := range known.Processes {
 			if !p.Zombie && p.PID != os.Getpid() {

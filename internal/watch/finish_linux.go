@@ -3,6 +3,7 @@ package watch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os/exec"
 	"slices"
 	"strings"
@@ -29,6 +30,8 @@ const (
 	rerunTail               = 200
 )
 
+var errUnread = errors.New("nobody read the end of the command's output")
+
 func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
 	rep := r.newReport(r.child.cmd.Args, end.outcome)
 	rep.Rank, rep.WorldSize = rank.Of(r.environ)
@@ -36,7 +39,7 @@ func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
 	evidence := context.WithoutCancel(ctx)
 	var err error
 	if end.outcome == "" {
-		err = r.afterExit(evidence, rep)
+		err = r.afterExit(ctx, evidence, rep)
 		if end.waitDelayed {
 			err = cmp.Or(err, exec.ErrWaitDelay)
 		}
@@ -55,43 +58,58 @@ func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
 			copier = r.host.Copier
 		}
 	}
-	return rep, cmp.Or(err, r.relay.Close(copier))
+	r.relay.Close(copier)
+	return rep, err
 }
 
 func (r *run) publish(rep *report.Report, stage Stage) {
 	if r.host != nil && r.host.Publish != nil {
-		r.relay.Say(r.host.Publish(rep, stage), readerPatience)
+		if r.unsaid += r.host.Publish(rep, stage); r.relay.Say(r.unsaid, readerPatience) {
+			r.unsaid = ""
+		}
 	}
 	if stage == Final && r.cfg.OnReport != nil {
 		r.cfg.OnReport(rep)
 	}
 }
 
-func (r *run) afterExit(ctx context.Context, rep *report.Report) error {
+func (r *run) afterExit(ctx, evidence context.Context, rep *report.Report) error {
+	r.allowCancel()
 	status := r.child.status
 	rep.Outcome, rep.ExitCode = report.OutcomeExited, status.shellCode()
 	if status.signal != 0 {
 		rep.Outcome, rep.Signal = report.OutcomeSignaled, signalName(status.signal)
 	}
 	// A slow reader gets all the output, but only until the limit.
+	var cancelled time.Time
+	exited := time.Now()
 	overdue := func() bool {
-		return !r.pause(0) || r.cfg.Timeout > 0 && time.Since(r.start) > r.cfg.Timeout+readerPatience ||
-			r.cfg.Idle > 0 && r.relay.Stalled(r.cfg.Idle+readerPatience)
+		if r.pause(0); cancelled.IsZero() && (r.cancelled != 0 || ctx.Err() != nil) {
+			cancelled = time.Now()
+		}
+		return !cancelled.IsZero() && time.Since(cancelled) > readerPatience ||
+			r.cfg.Timeout > 0 && min(time.Since(r.start)-r.cfg.Timeout, time.Since(exited)) > readerPatience ||
+			r.cfg.Idle > 0 && r.relay.Stalled()-readerPatience > r.cfg.Idle
 	}
-	if !r.relay.Drain(overdue) {
-		rep.Gaps = append(rep.Gaps, report.Gap{Source: "output", Reason: "nobody read the end of the command's output", Remedy: "keep reading hangwatch's stdout and stderr"})
+	var lost error
+	if r.relay.Drain(overdue) {
+		lost = r.relay.Err()
+	} else {
+		lost = errUnread
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "output", Reason: lost.Error(), Remedy: "keep reading hangwatch's stdout and stderr"})
 	}
-	var patience <-chan time.Time
-	if r.cfg.Timeout > 0 {
-		patience = time.After(max(time.Until(r.start.Add(r.cfg.Timeout)), 0) + readerPatience)
+	if r.host == nil {
+		r.relay.AwaitReaders(readerPatience / 4)
+	} else if lost != nil {
+		defer func() { r.unsaid += "hangwatch: some output was lost: " + lost.Error() + "\n" }() // below the verdict
 	}
-	err := r.child.reap(patience)
+	err := cmp.Or(r.child.reap(overdue), lost)
 	if rep.ExitCode == 0 && r.cfg.OnReport == nil && (r.host == nil || !r.host.KeepsReports) {
 		return err // nobody will read the report
 	}
 	r.addOutput(rep)
 	r.addDeaths(rep)
-	r.conclude(ctx, rep, r.environ, nil)
+	r.conclude(evidence, rep, r.environ, nil)
 	r.publish(rep, Ready)
 	return err
 }
@@ -103,7 +121,7 @@ func (r *run) addOutput(rep *report.Report) {
 	summary := r.scanner.Summary()
 	rep.OutputTail, rep.Progress, rep.Faults = summary.Tail, summary.Progress, summary.Faults
 	rep.Progress.Watched = r.relay.Watched()
-	rep.Progress.Unread = r.relay.Stalled(shortWindow)
+	rep.Progress.Unread = r.relay.Stalled() > shortWindow
 	rep.Gaps = append(rep.Gaps, summary.Gaps...)
 	addKernels(rep, summary.Kernels)
 	if rep.ExitCode != 0 {
@@ -173,9 +191,13 @@ func (r *run) afterLimit(ctx, evidence context.Context, rep *report.Report, l li
 	}
 
 	rep.Survivors = End(r.tree, r.last, signal, r.cfg.KillAfter, result.Release)
-	deadline := time.Now().Add(readerPatience)
-	r.relay.Drain(func() bool { return r.relay.Stalled(readerPatience) || time.Now().After(deadline) })
-	_ = r.child.reap(time.After(shortWindow))
+	r.allowCancel()
+	ended := time.Now()
+	r.relay.Drain(func() bool { return max(r.relay.Stalled(), time.Since(ended)) > readerPatience })
+	if r.host == nil {
+		r.relay.AwaitReaders(shortWindow)
+	}
+	_ = r.child.reap(func() bool { return slices.Contains(rep.Survivors, r.tree.Root) || time.Since(ended) > readerPatience })
 	if r.host != nil {
 		r.child.reapOrphans()
 	}

@@ -253,6 +253,7 @@ func (r *run) handle(received os.Signal) (cancels bool) {
 		return true
 	case unix.SIGCHLD:
 		r.child.reapOrphans()
+		r.stopWithChild()
 		return false
 	case unix.SIGQUIT:
 		if self, _ := procfile.ReadStat(os.Getpid()); !r.ownGroup && self.Foreground == unix.Getpgrp() {
@@ -264,20 +265,26 @@ func (r *run) handle(received os.Signal) (cancels bool) {
 		}
 	}
 	_ = unix.Kill(target, signal)
-	if signal == unix.SIGTSTP {
+	switch signal {
+	case unix.SIGTSTP:
+		r.suspended = time.Now()
 		r.stopWithChild()
+	case unix.SIGCONT:
+		r.suspended = time.Time{}
 	}
 	return false
 }
 
-// stopWithChild lets the shell see the job stop, if the command does.
+// stopWithChild lets the shell see the job stop, if the command has on SIGTSTP.
+// A later stop has another cause, and must not put the limits out of action.
 func (r *run) stopWithChild() {
-	for range 20 {
-		if stat, _ := procfile.ReadStat(r.child.pid()); stat.State == 'T' {
-			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-			return
-		}
-		time.Sleep(10 * time.Millisecond)
+	const soon = 5 * time.Second
+	if time.Since(r.suspended) > soon {
+		return
+	}
+	if stat, _ := procfile.ReadStat(r.child.pid()); stat.State == 'T' {
+		r.suspended = time.Time{}
+		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 	}
 }
 

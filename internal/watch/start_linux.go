@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,12 @@ type run struct {
 	oomKills  int
 	// cancelled is the signal that cancelled the job, if one has.
 	cancelled unix.Signal
+	// suspended is when SIGTSTP was passed on, until SIGCONT is.
+	suspended time.Time
+	// unsaid is text that stderr's reader has had no room for yet.
+	unsaid string
+	// allowCancel lets Cmd.Cancel go ahead.
+	allowCancel func()
 }
 
 // Run runs cmd to its end or to a limit. The error is that of Cmd.Start if the
@@ -58,10 +65,27 @@ func runWithTail(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host, tai
 	if r.scanner = output.NewScanner(r.start); tail != 0 {
 		r.scanner.SetTail(tail)
 	}
+	r.allowCancel = putOffCancel(ctx, cmd)
+	defer r.allowCancel()
 	if err := r.launch(cmd); err != nil {
 		return nil, err
 	}
 	return r.finish(ctx, r.watch(ctx))
+}
+
+// putOffCancel keeps a command that exec.CommandContext has tied to the run's
+// own context from being killed before its stacks are taken.
+func putOffCancel(ctx context.Context, cmd *exec.Cmd) (allow func()) {
+	allowed, allow := context.WithCancel(context.Background())
+	if cancel := cmd.Cancel; cancel != nil {
+		cmd.Cancel = func() error {
+			if ctx.Err() != nil {
+				<-allowed.Done()
+			}
+			return cancel()
+		}
+	}
+	return allow
 }
 
 // launch starts cmd, and leaves its fields as they were.
@@ -88,8 +112,7 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	if r.host != nil {
 		// In a group of its own, the command outlasts a signal to ours until its stacks are
 		// taken. With a terminal it stays in ours, where job control and reading work.
-		self, _ := procfile.ReadStat(os.Getpid())
-		if r.ownGroup = self.TTY == 0; r.ownGroup {
+		if r.ownGroup = !mayUseTerminal(); r.ownGroup {
 			attr.Setpgid = true
 		} else {
 			cmd.Env = shim.ShareTerminal(cmd.Env, unix.Getpgrp())
@@ -110,6 +133,12 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	r.tree.Root = r.child.pid()
 	r.relay.Start()
 	return nil
+}
+
+// mayUseTerminal is true for a job in a terminal's foreground, and for one that a shell may bring there.
+func mayUseTerminal() bool {
+	self, _ := procfile.ReadStat(os.Getpid())
+	return self.TTY != 0 && (self.Foreground == unix.Getpgrp() || slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, relay.IsTerminal))
 }
 
 // mustSeeTerminal is false where a person may be typing and no flag needs the output.
