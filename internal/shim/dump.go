@@ -23,7 +23,7 @@ const (
 	maxDumps   = 4096
 )
 
-const linePrefix = "hangwatch-dump "
+const lineMark = "hangwatch-dump"
 
 // A Dump is what the shim in one process said.
 type Dump struct {
@@ -64,7 +64,7 @@ type line struct {
 
 // parseLine finds a line of a dump behind whatever a log has put before it.
 func parseLine(raw []byte) (line, bool) {
-	_, rest, found := bytes.Cut(raw, []byte(linePrefix))
+	_, rest, found := bytes.Cut(raw, []byte(lineMark+" "))
 	fields := strings.SplitN(strings.TrimRight(string(rest), " \r\n"), " ", 4)
 	if !found || len(fields) < 3 {
 		return line{}, false
@@ -140,30 +140,41 @@ func (t *Thread) add(l line, numbers []uint64) {
 
 var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;]*[A-Za-z]`) })
 
+// logLines ends a line at CR or LF, and cuts a very long one into pieces.
+func logLines(data []byte, atEOF bool) (advance int, token []byte, err error) {
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
+		return i + 1, data[:i], nil
+	}
+	if len(data) >= bufio.MaxScanTokenSize || atEOF && len(data) > 0 {
+		return len(data), data, nil
+	}
+	return 0, nil, nil
+}
+
 // FindDumps returns the dumps that hangwatch_alarm left in a log.
 func FindDumps(log io.Reader) ([]*Dump, error) {
 	var dumps []*Dump
 	current := map[int]*Dump{}
-	lines := bufio.NewReaderSize(log, 16*maxLine)
-	for {
-		raw, err := lines.ReadSlice('\n')
-		if bytes.Contains(raw, []byte(linePrefix)) {
-			if l, ok := parseLine(colourCode().ReplaceAll(raw, nil)); ok {
-				if current[l.pid] == nil || l.kind == "alarm" {
-					if len(dumps) == maxDumps {
-						return nil, errors.New("more than " + strconv.Itoa(maxDumps) + " dumps")
-					}
-					current[l.pid] = newDump(l.pid)
-					dumps = append(dumps, current[l.pid])
-				}
-				current[l.pid].add(l)
+	lines := bufio.NewScanner(log)
+	lines.Buffer(make([]byte, bufio.MaxScanTokenSize), 0)
+	lines.Split(logLines)
+	for lines.Scan() {
+		if !bytes.Contains(lines.Bytes(), []byte(lineMark)) {
+			continue
+		}
+		// Text that was copied from a web page has non-breaking spaces.
+		l, ok := parseLine(bytes.ReplaceAll(colourCode().ReplaceAll(lines.Bytes(), nil), []byte("\u00a0"), []byte(" ")))
+		if !ok {
+			continue
+		}
+		if current[l.pid] == nil || l.kind == "alarm" {
+			if len(dumps) == maxDumps {
+				return nil, errors.New("more than " + strconv.Itoa(maxDumps) + " dumps")
 			}
+			current[l.pid] = newDump(l.pid)
+			dumps = append(dumps, current[l.pid])
 		}
-		if errors.Is(err, io.EOF) {
-			return slices.DeleteFunc(dumps, func(d *Dump) bool { return len(d.Threads) == 0 }), nil
-		}
-		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return nil, err
-		}
+		current[l.pid].add(l)
 	}
+	return slices.DeleteFunc(dumps, func(d *Dump) bool { return len(d.Threads) == 0 }), lines.Err()
 }
