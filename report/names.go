@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +65,10 @@ func (t *Thread) Label(p *Process) string {
 			}
 		}
 	}
-	const longest = 48
+	const kernelKeeps, longest = 15, 48
+	if len(name) == kernelKeeps && len(p.Argv) > 0 && strings.HasPrefix(path.Base(p.Argv[0]), name) {
+		name = path.Base(p.Argv[0])
+	}
 	if len(name) > longest {
 		name = strings.ToValidUTF8(name[:longest], "") + "..."
 	}

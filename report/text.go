@@ -73,7 +73,7 @@ func (r *Report) page() page {
 		p.section(r.checkLines())
 		p.section(r.kernelLogLines(len(r.KernelLog.Records)))
 		p.section(r.deviceLines(true))
-		p.section(r.gapLines(len(r.Gaps)))
+		p.section(r.gapLines())
 		return p
 	}
 	p = append(p, r.verdictLines()...)
@@ -87,9 +87,7 @@ func (r *Report) page() page {
 	p.section(r.kernelLogLines(12))
 	p.section(r.deviceLines(r.Verdict.Kind == GPUWait || r.Verdict.Kind == GPUFault || r.Verdict.Blame == BlameMachine))
 	p.section(r.tailLines())
-	if len(r.Gaps) > footerGaps {
-		p.section(r.gapLines(len(r.Gaps)))
-	}
+	p.section(r.gapLines()[min(len(r.Gaps), footerGaps):])
 	p.section(r.hookLines())
 	// These come last, as they are known only after the rest has been printed.
 	if len(r.Survivors) > 0 {
@@ -202,15 +200,15 @@ func (r *Report) footerLines() (p page) {
 		text := strings.TrimRight(buffers[i].process.UnflushedOutput, "\r\n")
 		p.add(accent, "printed but never flushed: %s", shorten(text[strings.LastIndexByte(text, '\n')+1:], 200))
 	}
-	return append(p, r.gapLines(footerGaps)...)
+	return append(p, r.gapLines()[:min(len(r.Gaps), footerGaps)]...)
 }
 
-func (r *Report) gapLines(most int) (p page) {
+func (r *Report) gapLines() (p page) {
 	// Nearly every container lacks these two, so any other gap says more.
 	common := func(g Gap) int { return slices.Index([]string{"kernel_log", "kernel_stack"}, g.Source) }
 	gaps := slices.Clone(r.Gaps)
 	slices.SortStableFunc(gaps, func(a, b Gap) int { return common(a) - common(b) })
-	for _, gap := range gaps[:min(len(gaps), most)] {
+	for _, gap := range gaps {
 		s := dim
 		if gap.Source == "debug_agent" || gap.Source == "gpu_debugger" {
 			s = alarm // it was asked for

@@ -53,7 +53,7 @@ func (r *Report) newStackView() *stackView {
 	blamed := len(v.stacks)
 	for i := range r.Processes {
 		for j := range r.Processes[i].Threads {
-			if t := &r.Processes[i].Threads[j]; !t.Blamed && t.State != "Z" {
+			if t := &r.Processes[i].Threads[j]; !t.Blamed && t.State != "Z" && t.State != "X" {
 				add(located{t, &r.Processes[i]})
 			}
 		}
@@ -249,9 +249,12 @@ func (f Frame) names() (name, where string) {
 
 // withoutStartup drops the frames with which every thread starts.
 func withoutStartup(frames []Frame) []Frame {
+	if i := slices.IndexFunc(frames, func(f Frame) bool { return strings.HasPrefix(f.Function, "__libc_start") }); i > 0 {
+		frames = frames[:i]
+	}
 	for len(frames) > 1 {
 		f := frames[len(frames)-1]
-		starts := strings.HasPrefix(f.Function, "__libc_start") || slices.Contains([]string{"_start", "runtime.goexit", "runtime.main"}, f.Function)
+		starts := f.Function == "_start" || f.Function == "runtime.goexit" || f.Function == "runtime.main"
 		if f.User || !starts && (!f.inLibc() || !slices.ContainsFunc(frames, func(inner Frame) bool { return !inner.inLibc() })) {
 			break
 		}

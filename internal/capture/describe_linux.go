@@ -58,6 +58,9 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 		if th.State != "Z" {
 			th.StackError, _ = t.whyNoStack(th)
 		}
+		if th.StackError == exitedMeanwhile {
+			th.State = "X"
+		}
 		if t.python != nil && t.python.Threads[th.inner] != nil {
 			th.Frames = t.python.Threads[th.inner].Merge(nil, nil)
 			markUser(th.Frames)

@@ -20,6 +20,8 @@ const (
 	ShimRemedy        = "make /tmp, /var/tmp or /dev/shm writable and not noexec"
 )
 
+const exitedMeanwhile = "it exited during the capture"
+
 // DeniedRemedy says how to get the right to read another process's memory.
 func DeniedRemedy() string {
 	scope, _ := procfile.Read("/proc/sys/kernel/yama/ptrace_scope")
@@ -33,12 +35,12 @@ func (t *target) whyNoStack(th *thread) (reason, remedy string) {
 	switch {
 	case t.stuck:
 		return "reading the process blocked in the kernel", "see the kernel stacks of its threads in state D"
+	case t.memory != nil && t.hasExited(th):
+		return exitedMeanwhile, ""
 	case errors.Is(t.unreadable, fs.ErrPermission):
 		return "the process may not be read (another user's, not dumpable, or Yama)", DeniedRemedy()
 	case errors.Is(th.refusal, errNoAnswer), th.State == "D" && t.opts.Route != "":
 		return errNoAnswer.Error(), "see its kernel stack; --capture auto reads a blocked thread through /proc"
-	case t.dir != "" && t.memory != nil && t.hasExited(th):
-		return "it exited during the capture", ""
 	case t.unreadable != nil && t.memory != nil:
 		return "the process could not be read: " + t.unreadable.Error(), "raise the limit on open files, if that is the cause"
 	case t.isSelf():
@@ -76,7 +78,7 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 			case th.StackError == "" || th.TID == 0:
 				continue
 			case len(th.looks) > 0:
-				cause.Reason, cause.Remedy = "it ends early (see stack_error)", "if the stack is not smashed, build with -fasynchronous-unwind-tables"
+				cause.Reason, cause.Remedy = "it ends early", "if the stack is not smashed, build with -fasynchronous-unwind-tables"
 			case t.isSelf() && th.running && th.Goroutine != 0: // the capture itself
 				continue
 			default:

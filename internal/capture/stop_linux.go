@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"sync"
@@ -61,6 +62,7 @@ func (t *target) lineage() []int {
 }
 
 func (t *target) hasExited(th *thread) bool {
-	state := procfile.ReadStatus(t.taskDir(th)).State
-	return state == 0 || state == 'Z' || state == 'X'
+	text, err := procfile.Read(t.taskDir(th) + "/status")
+	state := procfile.ParseStatus(text).State
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || state == 'Z' || state == 'X'
 }

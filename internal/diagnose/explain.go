@@ -90,13 +90,21 @@ func (g *graph) describe(t *thread) finding {
 		f.culprits = t.withPeers()
 		return f
 	case polling:
-		summary := who + " keeps waking and waiting again" + t.in()
-		if t.wait.Kind != report.WaitSleep && t.wait.Kind != "" && t.wait.Kind != report.WaitChild {
-			summary += "; it " + waitText(t, nil)
-		}
-		return newFinding(report.Spin, report.Likely, summary, "this loop polls for something that does not happen: find what it checks", t)
+		return describePoller(t)
 	}
 	return g.describeSleeper(t)
+}
+
+func describePoller(t *thread) finding {
+	summary := t.label() + " keeps waking and waiting again" + t.in()
+	switch t.wait.Kind {
+	case report.WaitChild:
+		summary = t.label() + " starts one short-lived child after another"
+	case report.WaitSleep, "":
+	default:
+		summary += "; it " + waitText(t, nil)
+	}
+	return newFinding(report.Spin, report.Likely, summary, "this loop polls for something that does not happen: find what it checks", t)
 }
 
 // withPeers returns t and the other threads that are busy at the same place.
@@ -148,7 +156,7 @@ func (g *graph) describeSleeper(t *thread) finding {
 		return f
 	}
 	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && slices.ContainsFunc(t.process.children, func(p *process) bool { return p.lead != nil && t.restarts(p) }) {
-		return newFinding(report.Spin, report.Likely, t.label()+" starts one short sleep after another", "this loop polls for something that does not happen: find what it checks", t)
+		return describePoller(t)
 	}
 	f := newFinding(report.Blocked, report.Likely, t.label()+" "+waitText(t, nil)+t.in(), blockedAdvice(t.wait), t)
 	if t.wait.Kind == report.WaitPipeWrite && g.report.Progress.Unread {
@@ -230,6 +238,10 @@ func waitText(t, holder *thread) string {
 		return "sleeps"
 	case report.WaitSignal:
 		return "waits for a signal"
+	case report.WaitPoll:
+		if w.Object == "" && holder == nil {
+			return "idles in an event loop"
+		}
 	case "":
 		if t.State == "R" {
 			return "polls"

@@ -3,22 +3,17 @@
 package diagnose_test
 
 import (
-	"bufio"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hangwatch/hangwatch/internal/testprog"
-	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/internal/testprog/hangtest"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -124,7 +119,15 @@ func TestPython(t *testing.T) {
 		{"unread_pipe", report.Deadlock, report.Proven, "unread_pipe chatter", "", 0},
 		{"polled_child", report.Blocked, "", "nap", "", 1},
 		{"piped_child", report.Blocked, "", "nap", "", 0},
+		{"event_loop", report.Blocked, "", "event_loop", "idles in an event loop", 0},
 		{"pool", report.Spin, "", "pool_worker", "", 1},
+	})
+}
+
+func TestShell(t *testing.T) {
+	checkHangs(t, []string{"sh", "-c"}, []hang{
+		{"echo ready >&2; until [ -e done ]; do sleep 0.01; done", report.Spin, "", "sh", "this loop polls", 2},
+		{"{ echo ready >&2; exec sleep 1000; } | cat", report.Blocked, "", "sleep", "whose write end is open in sleep", 0},
 	})
 }
 
@@ -135,7 +138,7 @@ func checkHangs(t *testing.T, program []string, hangs []hang) {
 	for _, h := range hangs {
 		t.Run(h.scenario, func(t *testing.T) {
 			t.Parallel()
-			r := cancelWhenSettled(t, h.active, slices.Concat([]string{strict, hangwatch, "--json", "report.json", "--"}, program, []string{h.scenario}))
+			r := hangtest.Cancel(t, h.active, slices.Concat([]string{strict, hangwatch, "--json", "report.json", "--"}, program, []string{h.scenario}))
 			text := r.Text()
 			t.Log("\n" + text)
 			assert.Equal(t, h.kind, r.Verdict.Kind)
@@ -156,48 +159,9 @@ func blamed(r *report.Report, functions []string) (names []string) {
 			if i := slices.IndexFunc(thread.Frames, func(f report.Frame) bool { return slices.Contains(functions, f.Function) }); thread.Blamed && i >= 0 {
 				names = append(names, thread.Frames[i].Function)
 			} else if thread.Blamed {
-				names = append(names, thread.Label(&p))
+				names = append(names, thread.Name)
 			}
 		}
 	}
 	return names
-}
-
-// cancelWhenSettled waits until the program is ready and all but its active threads rest, and then cancels the job.
-func cancelWhenSettled(t *testing.T, active int, argv []string) *report.Report {
-	silence, never, err := os.Pipe()
-	require.NoError(t, err)
-	defer silence.Close()
-	defer never.Close()
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stdin = testprog.Dir(t), silence
-	stderr, err := cmd.StderrPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	defer func() { _ = cmd.Process.Kill() }()
-	line, _ := bufio.NewReader(stderr).ReadString('\n')
-	require.Equal(t, "ready\n", line)
-
-	var last *procpoll.Sample
-	testprog.Until(t, "the program settles", func() bool {
-		last = procpoll.Tree{Root: cmd.Process.Pid}.Take(last)
-		moving := 0
-		for _, p := range last.Processes[1:] {
-			for _, thread := range p.Threads {
-				if last.Time.Sub(thread.StillSince) < 50*time.Millisecond {
-					moving++
-				}
-			}
-		}
-		return moving <= active
-	})
-	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
-	_, _ = io.Copy(io.Discard, stderr)
-	_ = cmd.Wait()
-	file, err := os.Open(filepath.Join(cmd.Dir, "report.json"))
-	require.NoError(t, err)
-	defer file.Close()
-	r, err := report.ReadJSON(file)
-	require.NoError(t, err)
-	return r
 }

@@ -166,11 +166,16 @@ func (g *graph) awaited(t *thread) *thread {
 	return nil
 }
 
-// restarts reports whether p is only the latest of the short sleeps that t starts in a loop.
+// restarts reports whether p is only the latest of the short-lived children that t starts in a loop.
 func (t *thread) restarts(p *process) bool {
-	nap := p.lead.wait
-	return t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && p.Age <= t.Activity.Window &&
-		len(p.members) == 1 && nap.Kind == report.WaitSleep && nap.Length > 0 && nap.Length <= 2*t.Activity.Window
+	a, nap := t.Activity, p.lead.wait
+	if t.wait.Kind != report.WaitChild || a.Wakeups == 0 || p.Age > a.Window || len(p.members) > 1 {
+		return false
+	}
+	if nap.Kind == report.WaitSleep && nap.Length > 0 {
+		return nap.Length <= 2*a.Window
+	}
+	return t.mood == polling && p.lead.Activity.Window == 0
 }
 
 // best returns the candidate whose trail ends at the best explanation. One that

@@ -38,10 +38,11 @@ func (c call) poll() *report.Wait {
 		return &report.Wait{Kind: report.WaitSignal}
 	}
 	if len(fds) == 1 {
-		wait := c.descriptor(fds[0])
-		// A poll often wakes for a signal, so it proves no deadlock.
-		wait.Timed, wait.Confirmed = timed, false
-		return wait
+		if wait := c.descriptor(fds[0]); wait.Kind == report.WaitStdin || !slices.Equal(wait.Processes, []int{c.PID}) {
+			// A poll often wakes for a signal, so it proves no deadlock.
+			wait.Timed, wait.Confirmed = timed, false
+			return wait
+		}
 	}
 	wait := &report.Wait{Kind: report.WaitPoll, Timed: timed}
 	var names []string

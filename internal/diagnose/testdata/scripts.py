@@ -1,5 +1,6 @@
 """Hangs of Python programs. The argument names the function to run."""
 
+import asyncio
 import ctypes
 import multiprocessing
 import os
@@ -100,6 +101,14 @@ def polled_child():
 
 def piped_child():
     subprocess.run([sys.executable, __file__, "nap"], stdout=subprocess.PIPE, check=False)
+
+
+def event_loop():
+    async def wait():
+        ready()
+        await asyncio.Event().wait()
+
+    asyncio.run(wait())
 
 
 def pool_worker(_):
