@@ -32,6 +32,9 @@ func surviveClosedStdout() { signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE
 
 // dieOfInterrupt ends hangwatch as Ctrl-C would have, so that a shell loop around it ends too.
 func dieOfInterrupt() {
+	if os.Getpid() == 1 { // a container's init cannot, and Go would exit with status 2
+		return
+	}
 	signal.Reset(unix.SIGINT)
 	_ = unix.Kill(os.Getpid(), unix.SIGINT)
 	time.Sleep(100 * time.Millisecond)

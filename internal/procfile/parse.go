@@ -149,7 +149,9 @@ func ParseSyscall(text []byte) (Syscall, bool) {
 		if digits, isHex := bytes.CutPrefix(word, []byte("0x")); isHex {
 			words[n], err = strconv.ParseUint(string(digits), 16, 64)
 		} else {
-			words[n] = uint64(number(word))
+			var call int
+			call, err = strconv.Atoi(string(word))
+			words[n] = uint64(call)
 		}
 		if err != nil {
 			return Syscall{}, false

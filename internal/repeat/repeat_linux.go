@@ -187,9 +187,13 @@ func (s *series) add(j *job) error {
 	s.summary.Runs = append(s.summary.Runs, run)
 	result := "passed"
 	if run.Fingerprint != "" {
-		s.failed++
-		if result = fmt.Sprintf("failed with status %d", r.ExitCode); r.Verdict.Kind != report.Unknown {
-			result = "failed: " + string(r.Verdict.Kind)
+		switch {
+		case r.Outcome == report.OutcomeInterrupted:
+			result = "was cancelled"
+		case r.Verdict != nil && r.Verdict.Kind != report.Unknown:
+			result, s.failed = "failed: "+string(r.Verdict.Kind), s.failed+1
+		default:
+			result, s.failed = fmt.Sprintf("failed with status %d", r.ExitCode), s.failed+1
 		}
 		if old, seen := s.first[run.Fingerprint]; !seen || old.Run > run.Run {
 			run.Report = r

@@ -176,6 +176,9 @@ func (r *run) afterLimit(ctx, evidence context.Context, rep *report.Report, l li
 	}
 	r.addOutput(rep)
 	result := r.capture(evidence, rep, capture.Options{Mode: capture.Final}, true)
+	if len(rep.Processes) == 0 && !r.child.hasExited() {
+		rep.Gaps = append(rep.Gaps, report.Gap{Source: "threads", Reason: "the command could not be found in /proc", Remedy: "mount /proc, and allow more open files with `ulimit -n`"})
+	}
 	r.addDeaths(rep)
 	r.conclude(evidence, rep, r.environ, result.Devices)
 
@@ -191,6 +194,11 @@ func (r *run) afterLimit(ctx, evidence context.Context, rep *report.Report, l li
 	}
 
 	rep.Survivors = End(r.tree, r.last, signal, r.cfg.KillAfter, result.Release)
+	// Where /proc cannot be read, End knows only the root, and cannot see it die.
+	if r.ownGroup {
+		_ = unix.Kill(-r.tree.Root, unix.SIGKILL)
+	}
+	rep.Survivors = slices.DeleteFunc(rep.Survivors, func(pid int) bool { return pid == r.tree.Root && r.child.hasExited() })
 	r.allowCancel()
 	ended := time.Now()
 	r.relay.Drain(func() bool { return max(r.relay.Stalled(), time.Since(ended)) > readerPatience })

@@ -161,13 +161,15 @@ func (r *run) doWhatIsDue(ctx context.Context, s *schedule) (wake time.Time, end
 	return wake, ending{}
 }
 
-// provesDeadlock reads stacks and locks, unnoticed, but only when the set of sleepers has changed.
+// provesDeadlock reads stacks and locks, unnoticed, but only when the threads that wait have changed.
 func (r *run) provesDeadlock(ctx context.Context, sample *procpoll.Sample, checked *uint64) bool {
 	var suspects uint64
 	for _, p := range sample.Processes {
 		for _, t := range p.Threads {
-			if t.State == 'S' {
-				suspects = suspects*1099511628211 ^ uint64(t.TID)<<32 ^ t.Runs
+			// Any thread counts by its id, as it may exit with a lock held. A ticker's turns do not count.
+			suspects = suspects*1099511628211 ^ uint64(t.TID)<<32
+			if t.State == 'S' && !strings.HasSuffix(t.Syscall.Name, "nanosleep") {
+				suspects ^= t.Runs + 1
 			}
 		}
 	}

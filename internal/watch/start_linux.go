@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"debug/elf"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -128,6 +129,10 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	r.oomKills = r.countOOMKills()
 	if r.child, err = startChild(cmd); err != nil {
 		r.relay.Abandon()
+		// With a SysProcAttr, os.StartProcess blames the program for a missing folder.
+		if _, noDir := os.Stat(cmd.Dir); cmd.Dir != "" && noDir != nil {
+			return &os.PathError{Op: "chdir", Path: cmd.Dir, Err: errors.Unwrap(noDir)}
+		}
 		return err
 	}
 	r.tree.Root = r.child.pid()

@@ -1,0 +1,64 @@
+package procfile
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hangwatch/hangwatch/internal/testprog"
+)
+
+func TestReadARealProcess(t *testing.T) {
+	long := strings.Repeat("0", 20_000) + "99" // longer than one read
+	pid := testprog.Start(t, "sleep", long)
+	var stat Stat
+	testprog.Until(t, "it sleeps", func() bool {
+		stat, _ = ReadStat(pid)
+		return stat.State == 'S'
+	})
+	assert.Equal(t, []any{"sleep", os.Getpid(), 1}, []any{stat.Name, stat.PPID, stat.Threads})
+	assert.Equal(t, pid, ReadStatus(TaskDir(pid, pid)).TGID)
+	cmdline, err := Read(Dir(pid) + "/cmdline")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"sleep", long}, Strings(cmdline))
+
+	folder, err := Open(Dir(pid))
+	require.NoError(t, err)
+	defer folder.Close()
+	name, err := folder.Read("comm")
+	require.NoError(t, err)
+	assert.Equal(t, "sleep\n", string(name))
+	assert.True(t, IssuedSince(pid, pid))
+	assert.False(t, IssuedSince(pid, MaxPID))
+}
+
+func TestMissingProcess(t *testing.T) {
+	_, ok := ReadStat(MaxPID)
+	assert.False(t, ok)
+	assert.Zero(t, ReadStatus(Dir(MaxPID)))
+	_, err := Open(Dir(MaxPID))
+	assert.ErrorIs(t, err, os.ErrNotExist)
+}
+
+func TestReadIsBounded(t *testing.T) {
+	text, err := Read("/dev/zero")
+	require.NoError(t, err)
+	assert.Less(t, len(text), 3*maxSize)
+}
+
+func TestNumbers(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"10", "9", "self", "200"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o666))
+	}
+	numbers, cut := Numbers(dir, 3)
+	assert.Equal(t, []int{9, 10, 200}, numbers)
+	assert.False(t, cut)
+	numbers, cut = Numbers(dir, 2)
+	assert.Len(t, numbers, 2)
+	assert.True(t, cut)
+}
