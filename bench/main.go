@@ -62,7 +62,7 @@ func run(argv ...string) time.Duration {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	start := time.Now()
 	err := cmd.Run()
-	if err != nil && cmd.ProcessState.ExitCode() != 124 {
+	if err != nil && cmd.ProcessState.ExitCode() != 124 && argv[0] != "eu-addr2line" { // which fails for any address without a line
 		log.Fatalf("%q: %v", argv, err)
 	}
 	return time.Since(start)
