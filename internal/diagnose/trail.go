@@ -246,7 +246,7 @@ func (g *graph) guess(t *thread) *thread {
 	bestScore := 0
 	if sibling != never {
 		candidates := slices.DeleteFunc(slices.Clone(t.process.candidates()), func(c *thread) bool {
-			sameQueue := c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != ""
+			sameQueue := c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != "" && (t.TID != 0 || !t.follows())
 			// Most programs have a thread that ticks, and it seldom holds a lock while it sleeps.
 			return sameQueue || t.wait.Kind == report.WaitLock && c.mood == polling
 		})
