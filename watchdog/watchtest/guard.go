@@ -108,10 +108,7 @@ func (g *guard) expire() {
 }
 
 func (g *guard) describe() string {
-	rep, err := cshim.Inspect(watch.WithOptions(context.Background(), watch.InspectOptions{
-		Sample: watch.DefaultSample, Final: true, Test: g.test, Goroutine: g.goroutine,
-		Limit: &report.Limit{Flag: "watchtest.Guard", Seconds: report.SecondsOf(g.limit)}, ExitCode: exitTimeout,
-	}))
+	rep, err := g.inspect()
 	if err != nil {
 		return g.plainly(err.Error())
 	}
@@ -124,6 +121,25 @@ func (g *guard) describe() string {
 		return fmt.Sprintf("hangwatch: slow in %s, which finished just after its %v limit\n", g.test, g.limit)
 	}
 	return rep.Text()
+}
+
+// inspect tries again if the thread that matters did not answer, as one that is starved of a processor may not.
+func (g *guard) inspect() (rep *report.Report, err error) {
+	const attempts = 3
+	ctx := watch.WithOptions(context.Background(), watch.InspectOptions{
+		Sample: watch.DefaultSample, Final: true, Test: g.test, Goroutine: g.goroutine,
+		Limit: &report.Limit{Flag: "watchtest.Guard", Seconds: report.SecondsOf(g.limit)}, ExitCode: exitTimeout,
+	})
+	silent := func(t report.Thread) bool {
+		inC := slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return f.Function == "runtime.cgocall" })
+		return t.Blamed && t.State == "R" && t.CapturedBy != "shim" && (inC || len(t.Frames) == 0)
+	}
+	for range attempts {
+		if rep, err = cshim.Inspect(ctx); err != nil || !slices.ContainsFunc(rep.Processes[0].Threads, silent) {
+			break
+		}
+	}
+	return rep, err
 }
 
 // plainly is the report when there is only Go's own traceback.
