@@ -20,12 +20,15 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
+// mostInterruptions is how often a test may swallow its failure before pytest is ended.
+const mostInterruptions = 3
+
 // expire fails the test or, if the interpreter does not come back, ends pytest and returns io.EOF.
 func (w *watcher) expire(arm order, rep *report.Report) error {
-	if arm.Again && w.latest != nil {
+	if arm.Interruptions > 0 && w.latest != nil {
 		rep = w.latest // it shows the hang, and the new one only what came of our interruption
 	}
-	if arm.Last {
+	if arm.Interruptions >= mostInterruptions {
 		return w.abandon(rep, "the test went on each time that it was interrupted")
 	}
 	// The signal goes first, so that the test does not run on when its child dies.

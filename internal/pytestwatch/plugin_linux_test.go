@@ -28,6 +28,7 @@ func TestHungChildFailsItsTest(t *testing.T) {
 	for _, name := range []string{"test_with_server", "test_child", "test_child_of_c", "test_orphan", "test_blames_server"} {
 		r.failsWith(t, name, "await_doorbell", "doorbell.c")
 		assert.NotContains(t, r.failures[name], "internal-pytest")
+		assert.NotContains(t, r.failures[name], "pytest_runtestloop")
 	}
 	assert.Equal(t, []string{"test_server_lives"}, r.passed)
 	assert.Equal(t, exitTestsFailed, r.status)

@@ -53,8 +53,8 @@ type order struct {
 	Deadline, Limit time.Duration
 	// Since is when the test's own children begin.
 	Since moment
-	// Again says that the phase was interrupted before and went on; Last, that there is no use in trying again.
-	Again, Last bool
+	// Interruptions counts those after which this phase has gone on.
+	Interruptions int
 }
 
 // A moment parts the processes that were started before it from the rest.
@@ -78,6 +78,9 @@ type finding struct {
 	Python bool `json:"python"`
 }
 
+// nap lets messages gather. Waking the watcher for each would cost a quick test more than all else.
+const nap = 5 * time.Millisecond
+
 // never is the deadline of a watcher that is not armed.
 const never = time.Duration(1<<63 - 1)
 
@@ -90,6 +93,7 @@ func now() time.Duration {
 // A link is the watcher's end of the socket.
 type link struct {
 	socket *os.File
+	buffer [32 << 10]byte
 	unread []byte
 	// pytest and started identify the process at the other end, once it is known.
 	pytest  int
@@ -101,13 +105,17 @@ func (l *link) send(message any) error { return json.NewEncoder(l.socket).Encode
 // receive returns os.ErrDeadlineExceeded only if nothing was sent before the
 // deadline, and io.EOF when pytest has gone.
 func (l *link) receive(message any, deadline time.Duration) error {
-	for {
+	for napped := false; ; {
 		if line, rest, whole := bytes.Cut(l.unread, []byte("\n")); whole {
 			l.unread = rest
 			return json.Unmarshal(line, message)
 		}
 		if len(l.unread) > maxLine {
 			return fmt.Errorf("a message from pytest is longer than %d bytes", maxLine)
+		}
+		if !napped {
+			napped = true
+			time.Sleep(min(nap, deadline-now()))
 		}
 		left := min(max(deadline-now(), 0), time.Second)
 		timeout := unix.NsecToTimespec(int64(left))
@@ -117,12 +125,11 @@ func (l *link) receive(message any, deadline time.Duration) error {
 		case err != nil:
 			return os.NewSyscallError("ppoll", err)
 		case ready > 0:
-			var buffer [4096]byte
-			n, _ := l.socket.Read(buffer[:])
+			n, _ := l.socket.Read(l.buffer[:])
 			if n == 0 {
 				return io.EOF
 			}
-			l.unread = append(l.unread, buffer[:n]...)
+			l.unread = append(l.unread, l.buffer[:n]...)
 		case !l.pytestLives(): // a fork of it may keep the socket open
 			return io.EOF
 		case left == 0:

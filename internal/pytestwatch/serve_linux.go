@@ -132,12 +132,29 @@ func (w *watcher) options(arm order, sample time.Duration) watch.InspectOptions 
 func inspect(ctx context.Context, pid int, opts watch.InspectOptions) *report.Report {
 	rep, err := watch.Inspect(ctx, pid, opts)
 	if err == nil {
+		cutRunner(rep)
 		return rep
 	}
 	return &report.Report{
 		Schema: report.Schema, PID: pid, Test: opts.Test, Outcome: report.OutcomeTimeout, Limit: opts.Limit, ExitCode: opts.ExitCode,
 		Verdict: &report.Verdict{Kind: report.Unknown, Certainty: report.Likely, Blame: report.BlameUnknown, Summary: "it was still running"},
 		Gaps:    []report.Gap{{Source: "stacks", Reason: err.Error(), Remedy: `see "hangwatch doctor"`}},
+	}
+}
+
+// cutRunner ends each stack where pytest calls the test. The thirty frames below are always the same.
+func cutRunner(rep *report.Report) {
+	for _, p := range rep.Processes {
+		for i := range p.Threads {
+			t := &p.Threads[i]
+			user := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.User })
+			hook := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return strings.HasSuffix(f.File, "/pluggy/_callers.py") })
+			if user >= 0 && hook > user {
+				kept := slices.Clone(t.Frames[:hook])
+				kept[hook-1].Omitted += len(t.Frames) - hook
+				t.Frames = kept
+			}
+		}
 	}
 }
 

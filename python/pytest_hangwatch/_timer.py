@@ -14,10 +14,8 @@ import pytest
 from ._settings import SECOND
 from ._watcher import Watcher, now
 
-# A test that goes on after an interruption, in a finally block or a retry loop,
-# has at most this long until the next, and its process is ended after these many.
+# A test that goes on after an interruption, in a finally block or a retry loop, has at most this long until the next.
 _UNWIND_TIME = 10 * SECOND
-_MOST_INTERRUPTIONS = 3
 
 
 class Timer:
@@ -62,17 +60,8 @@ class Timer:
         if not self._limit or self.lost or not self._watcher.is_ours():
             return
         self._deadline = now() + self._left
-        order = {
-            "do": "arm",
-            "test": self._test,
-            "deadline": self._deadline,
-            "limit": self._limit,
-            "since": self._since,
-        }
         try:
-            self._watcher.tell(
-                {**order, "again": self._interruptions > 0, "last": self._interruptions >= _MOST_INTERRUPTIONS}
-            )
+            self._watcher.arm(self._test, self._deadline, self._limit, self._since, self._interruptions)
         except OSError as error:
             self._lose(error)
 
@@ -82,7 +71,7 @@ class Timer:
         if deadline is None or not self._watcher.is_ours():
             return None
         try:
-            self._watcher.tell({"do": "disarm"})
+            self._watcher.disarm()
             # Read after the message was sent: if there is time left, the watcher cannot fire any more.
             self._left = deadline - now()
             if self._left > 0:

@@ -7,6 +7,7 @@ import io
 import os
 import signal
 import socket
+import struct
 import subprocess
 import time
 from json import JSONDecodeError, dumps, loads  # bound now, like the clock, as tests patch modules
@@ -15,6 +16,7 @@ from typing import Any
 
 _PROTOCOL = 1
 _PATIENCE = 120  # seconds; every step of the watcher has a shorter deadline of its own
+_NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL, which not every system that imports this has
 _PR_SET_PTRACER = 0x59616D61
 
 
@@ -28,7 +30,9 @@ class Watcher:
     def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
         self._owner = os.getpid()
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(_PATIENCE)
+        self._socket.setblocking(True)
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # settimeout would add a poll to each message
+            self._socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _PATIENCE, 0))
         self._answers = self._socket.makefile("rb")
         self._replaced: dict[str, str | None] = {}
         self._loadavg = io.FileIO("/proc/loadavg")
@@ -58,16 +62,26 @@ class Watcher:
         """Is false in a fork of pytest, which must leave the watcher alone."""
         return os.getpid() == self._owner
 
-    def moment(self) -> dict[str, int]:
+    def moment(self) -> tuple[int, int]:
         """Returns what tells the processes started so far from later ones."""
         self._loadavg.seek(0)
-        return {"boot": clock_gettime_ns(time.CLOCK_BOOTTIME), "pid": int(self._loadavg.read(256).split()[-1])}
+        return clock_gettime_ns(time.CLOCK_BOOTTIME), int(self._loadavg.read(256).split()[-1])
 
-    def tell(self, message: dict[str, object]) -> None:
-        self._socket.sendall(dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+    def arm(self, test: str, deadline: int, limit: int, since: tuple[int, int], interruptions: int) -> None:
+        # Every test sends three of these, and dumps takes several times as long over a dict.
+        self._send(
+            f'{{"do":"arm","test":{dumps(test)},"deadline":{deadline},"limit":{limit},'
+            f'"since":{{"boot":{since[0]},"pid":{since[1]}}},"interruptions":{interruptions}}}'
+        )
+
+    def disarm(self) -> None:
+        self._send('{"do":"disarm"}')
+
+    def _send(self, message: str) -> None:
+        self._socket.sendall(message.encode() + b"\n", _NO_SIGPIPE)
 
     def ask(self, message: dict[str, object]) -> Any:
-        self.tell(message)
+        self._send(dumps(message))
         try:
             return loads(self._answers.readline())
         except JSONDecodeError:
