@@ -51,9 +51,12 @@ func (t *target) readIdentity() {
 	if argv := procfile.Strings(cmdline[:min(len(cmdline), maxArgv)]); argv != nil {
 		t.process.Argv = argv
 	}
-	environ, _ := procfile.Read(t.dir + "/environ")
-	if !rank.IsLauncher(t.polled.Name) {
-		t.process.Rank, t.worldSize = rank.Of(procfile.Strings(environ))
+	text, _ := procfile.Read(t.dir + "/environ")
+	if environ := procfile.Strings(text); !rank.IsLauncher(t.polled.Name) {
+		// A rank that is not in the tree is missing only if it should be here.
+		if t.process.Rank, t.worldSize = rank.Of(environ); rank.Spread(environ, t.worldSize) {
+			t.worldSize = 0
+		}
 	}
 	status := procfile.ReadStatus(t.dir)
 	t.process.OwnsAlarm = status.Caught.Has(int(unix.SIGALRM)) && !shim.Holds(status)
