@@ -145,7 +145,9 @@ func (r *Report) kernelLines() (p page) {
 	}
 	for _, kernel := range r.GPU.Kernels[:min(len(r.GPU.Kernels), mostKernels)] {
 		p.add(bold, "GPU kernel %s, as %s saw it", shorten(kernel.Name, 200), kernel.SeenBy)
-		p = append(p, kernel.lines()...)
+		if len(kernel.Stacks) == 0 {
+			p = append(p, kernel.lines()...)
+		}
 		for _, stack := range kernel.Stacks[:min(len(kernel.Stacks), mostWaveStacks)] {
 			p.add(plain, "  %s at", counted(stack.Count, "wave"))
 			p = append(p, drawRows(frameRows(stack.Frames[:min(len(stack.Frames), mostWaveFrames)]))...)

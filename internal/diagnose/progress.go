@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -10,10 +11,10 @@ import (
 func (g *graph) weighProgress(f finding) finding {
 	p := g.report.Progress
 	progress := p.Other
-	if newsIsFresh(p.News, g.report.Elapsed) {
+	if newsIsFresh(g.relevantNews(), g.report.Elapsed) {
 		progress = "printing new lines"
 	}
-	standsStill := f.Kind == report.Stopped || f.Kind == report.Uninterruptible && f.culprits[0].Activity.Still >= 1
+	standsStill := f.Kind == report.Stopped || f.Kind == report.Uninterruptible && f.culprits[0].Activity.Still >= 1 || !g.canMove()
 	if progress == "" || standsStill || p.Unread || g.report.Outcome == report.OutcomeDeadlock {
 		if f.Kind == report.Spin && p.Repeats >= 3 && g.report.Elapsed-p.LastOutput < 1+g.report.Elapsed/10 {
 			f.note(fmt.Sprintf("its last %d lines of output only repeat earlier ones", p.Repeats))
@@ -32,6 +33,27 @@ func (g *graph) weighProgress(f finding) finding {
 		slow.note(fmt.Sprintf("but %s has not run for %v: it %s", t.label(), t.Activity.Still, waitText(t, nil)))
 	}
 	return slow
+}
+
+// relevantNews leaves out what came before the stretch that the limit is on: the silence, or the test.
+func (g *graph) relevantNews() []report.Seconds {
+	news, limit := g.report.Progress.News, g.report.Limit
+	for limit != nil && limit.Flag != "--timeout" && len(news) > 0 && news[0] <= g.report.Elapsed-limit.Seconds {
+		news = news[1:]
+	}
+	return news
+}
+
+// canMove reports whether any thread is active, or will wake by itself or from outside.
+func (g *graph) canMove() bool {
+	return slices.ContainsFunc(g.threads, func(t *thread) bool {
+		switch t.wait.Kind {
+		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitChild, report.WaitSignal, report.WaitStdin,
+			report.WaitPipeRead, report.WaitPipeWrite, report.WaitFileLock:
+			return t.mood != idle && (t.mood != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.OwnsAlarm)
+		}
+		return t.mood != idle
+	})
 }
 
 // newsIsFresh reports whether the silence at the end is no longer than the pauses between earlier news.

@@ -103,6 +103,20 @@ func TestSlowNeedsFreshNews(t *testing.T) {
 	}
 }
 
+func TestNewsDoesNotMakeEveryHangSlow(t *testing.T) {
+	news := []report.Seconds{31, 41, 51}
+	parked := report.Thread{TID: 10, State: "S", Syscall: "pause", Wait: &report.Wait{Kind: report.WaitSignal}, Activity: report.Activity{Window: 8, Still: 8}}
+	r := timedOut(parked)
+	r.Progress.News = news
+	Report(r)
+	assert.Equal(t, report.Blocked, r.Verdict.Kind, "nothing can wake it")
+
+	r = timedOut(running(10, stack("libm.so.6", "sin", "solve")))
+	r.Progress.News, r.Limit = news, &report.Limit{Flag: "--test-timeout", Seconds: 9}
+	Report(r)
+	assert.Equal(t, report.Spin, r.Verdict.Kind, "the news is of earlier tests")
+}
+
 func TestRanks(t *testing.T) {
 	barrier, reduce := stack("libmpi.so.12", "MPI_Barrier", "sync"), stack("libmpi.so.12", "MPI_Allreduce", "reduce")
 	compute := stack("libm.so.6", "sin", "solve")
