@@ -130,9 +130,13 @@ func (v *stackView) othersLine() (p page) {
 }
 
 func (v *stackView) details() (p page) {
-	drawn := 0
+	drawn, resting := 0, 0
 	for i, s := range v.stacks {
 		if s.whole {
+			continue
+		}
+		if !s.Blamed && s.State == "S" && s.Goroutine == 0 && userIndex(s.Frames) < 0 && slices.ContainsFunc(s.Frames, func(f Frame) bool { return f.Language == "go" }) {
+			resting += s.count
 			continue
 		}
 		if drawn++; drawn > mostStacks {
@@ -144,6 +148,9 @@ func (v *stackView) details() (p page) {
 			frames = slices.Replace(frames, mostFrames*2/3, mostFrames*2/3+cut, row{note: fmt.Sprintf("... %d more frames", cut)})
 		}
 		p.section(slices.Concat(s.header(), drawRows(frames), s.extraLines(mostFrames)))
+	}
+	if resting > 0 {
+		p.section(page{{dim, counted(resting, "idle thread") + " of Go's runtime"}})
 	}
 	return p
 }

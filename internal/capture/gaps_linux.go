@@ -72,7 +72,7 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 		}
 		for i := range t.threads {
 			th := &t.threads[i]
-			threads, kernelStacks = threads || th.TID != 0, kernelStacks || th.KernelStack != nil
+			threads, kernelStacks = threads || th.TID != 0 && t.opts.Crash == nil, kernelStacks || th.KernelStack != nil
 			cause := report.Gap{Source: "stacks"}
 			switch {
 			case th.StackError == "" || th.TID == 0:

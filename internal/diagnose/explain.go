@@ -44,7 +44,29 @@ func (g *graph) explain(start *thread) finding {
 			f.Chain = append(f.Chain, link(t, path[i+1], t.trail.guessed))
 		}
 	}
+	if f.Kind == report.Blocked && len(path) > 1 {
+		f.Advice = cmp.Or(holderAdvice(path[len(path)-2], end), f.Advice)
+	}
 	return f
+}
+
+// holderAdvice is for a sleeper whose fault is what it keeps from the waiter, more than its own wait.
+func holderAdvice(waiter, holder *thread) string {
+	switch waiter.wait.Kind {
+	case report.WaitLock, report.WaitFileLock, report.WaitGIL:
+		if !waiter.trail.guessed {
+			return "it blocks while it holds " + waiter.wait.Object + ": release that first, or bound its wait"
+		}
+	case report.WaitPipeRead:
+		if holder.process.parent != waiter.process && holder.process.PPID != waiter.process.PPID {
+			return "a pipe ends only when every copy of its write end is closed: close it in processes that outlive the writer"
+		}
+	case report.WaitJoin:
+		if holder.wait.Kind == report.WaitSignal {
+			return "tell that thread to stop before joining it"
+		}
+	}
+	return ""
 }
 
 // doubt says why a cycle is not proven.
@@ -179,6 +201,8 @@ func blockedAdvice(w report.Wait) string {
 		return "end the process that holds the lock, or give each job its own file"
 	case report.WaitEvent, report.WaitBarrier:
 		return "find who should signal it: that thread may have exited, or signalled too early"
+	case report.WaitSignal:
+		return "only a signal ends this wait: find who should send it"
 	case report.WaitSleep:
 		return "it wakes by itself: shorten the sleep or raise the limit"
 	}
