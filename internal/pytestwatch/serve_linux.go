@@ -148,7 +148,7 @@ func cutRunner(rep *report.Report) {
 		for i := range p.Threads {
 			t := &p.Threads[i]
 			user := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.User })
-			hook := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return strings.HasSuffix(f.File, "/pluggy/_callers.py") })
+			hook := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return strings.Contains(f.File, "/pluggy/") })
 			if user >= 0 && hook > user {
 				kept := slices.Clone(t.Frames[:hook])
 				kept[hook-1].Omitted += len(t.Frames) - hook
