@@ -16,7 +16,7 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// Options say where to look. Reader is a command of our own that blocks on its stdin.
+// Options say where to look. Reader is a command of our own that copies its stdin to its stdout.
 type Options struct {
 	KernelLog, Sysfs string
 	Reader           []string
@@ -31,7 +31,7 @@ func Examine(ctx context.Context, opts Options) *report.Report {
 	all.Go(func() { byProc = try(ctx, capture.RouteProc, opts.Reader) })
 	all.Go(func() { byPtrace = try(ctx, capture.RoutePtrace, opts.Reader) })
 	// The shim needs a dynamically linked program, which hangwatch is not.
-	all.Go(func() { byShim = try(ctx, capture.RouteShim, []string{"/bin/sh", "-c", "read line"}) })
+	all.Go(func() { byShim = try(ctx, capture.RouteShim, []string{"/bin/sh", "-c", `read line; echo "$line"; read line`}) })
 	r.GPU.Devices, r.Gaps = gpu.Devices(ctx, gpu.Options{Sysfs: opts.Sysfs, AskTools: true})
 	all.Wait()
 
@@ -58,7 +58,7 @@ type trial struct {
 	problem             string
 }
 
-// try lets argv hang, and takes its stack by one route.
+// try lets argv echo a line and hang, and takes its stack by one route.
 func try(ctx context.Context, route string, argv []string) (t trial) {
 	silence, never, err := os.Pipe()
 	if err != nil {
@@ -66,9 +66,11 @@ func try(ctx context.Context, route string, argv []string) (t trial) {
 	}
 	defer silence.Close()
 	defer never.Close()
+	// The limit counts from the echo of this line, so a slow start on a busy machine fails no check.
+	_, _ = never.WriteString("[ RUN      ] Doctor.Trial\n")
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdin = silence
-	r, err := watch.Run(ctx, cmd, watch.Config{Timeout: 250 * time.Millisecond, Capture: route, KernelLog: os.DevNull, Sysfs: os.DevNull}, nil)
+	r, err := watch.Run(ctx, cmd, watch.Config{TestTimeout: 150 * time.Millisecond, Timeout: 10 * time.Second, Capture: route, KernelLog: os.DevNull, Sysfs: os.DevNull}, nil)
 	if r == nil {
 		return trial{problem: err.Error()}
 	}
