@@ -6,16 +6,25 @@ import (
 )
 
 func (r *Report) runsSummary() string {
-	failed, ways := 0, map[string]bool{}
+	finished, failed, ways := 0, 0, map[string]bool{}
 	for _, run := range r.Runs {
-		if run.Fingerprint != "" {
+		if run.Outcome == OutcomeInterrupted {
+			continue
+		}
+		if finished++; run.Fingerprint != "" {
 			failed, ways[run.Fingerprint] = failed+1, true
 		}
 	}
-	if failed == 0 {
-		return fmt.Sprintf("all %s passed", counted(len(r.Runs), "run"))
+	summary := fmt.Sprintf("%d of %s failed", failed, counted(finished, "run"))
+	if failed > 0 {
+		summary += fmt.Sprintf(" (%.3g%%), in %s", 100*float64(failed)/float64(finished), counted(len(ways), "way"))
+	} else if finished == len(r.Runs) {
+		summary = fmt.Sprintf("all %s passed", counted(finished, "run"))
 	}
-	return fmt.Sprintf("%d of %s failed (%.3g%%), in %s", failed, counted(len(r.Runs), "run"), 100*float64(failed)/float64(len(r.Runs)), counted(len(ways), "way"))
+	if finished < len(r.Runs) {
+		summary += fmt.Sprintf("; %d more cancelled", len(r.Runs)-finished)
+	}
+	return summary
 }
 
 // runLines lists the ways in which the runs failed, then gives one report for each.

@@ -23,8 +23,11 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 		t.addGoroutines()
 		for i := range t.threads {
 			for j := range t.threads[i].looks {
-				l := &t.threads[i].looks[j]
-				l.frames = t.withoutShim(l.frames)
+				th, l := &t.threads[i], &t.threads[i].looks[j]
+				if own := t.withoutShim(l.frames); len(own) < len(l.frames) {
+					// The call that /proc shows is the shim's too.
+					l.frames, th.Wait, th.Syscall, th.Wchan, th.KernelStack = own, nil, "", "", nil
+				}
 				order = append(order, stacks.add(t.space, l.frames))
 			}
 		}

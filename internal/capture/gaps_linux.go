@@ -65,14 +65,16 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 	counts, first := map[report.Gap]int{}, map[report.Gap]int{}
 	kernelStacks, threads := false, false
 	for _, t := range targets {
+		// Whatever failed on a process that was exiting failed for that reason.
+		gone := len(t.gaps) > 0 && t.opts.Crash == nil && t.memory != nil && !slices.ContainsFunc(t.threads, func(th thread) bool { return !t.hasExited(&th) })
 		for _, gap := range t.gaps {
-			if !slices.Contains(all, gap) {
+			if !gone && !slices.Contains(all, gap) {
 				all = append(all, gap)
 			}
 		}
 		for i := range t.threads {
 			th := &t.threads[i]
-			threads, kernelStacks = threads || th.TID != 0 && t.opts.Crash == nil, kernelStacks || th.KernelStack != nil
+			threads, kernelStacks = threads || th.TID != 0 && t.opts.Crash == nil, kernelStacks || th.polled.KernelStack != nil
 			cause := report.Gap{Source: "stacks"}
 			switch {
 			case th.StackError == "" || th.TID == 0:

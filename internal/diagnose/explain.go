@@ -13,7 +13,7 @@ import (
 // explain blames the end of the trail from start, which may be nil.
 func (g *graph) explain(start *thread) finding {
 	if start == nil {
-		summary := "the command had ended before its stacks could be taken"
+		summary := "no living process was found: the command ended as the limit passed, or /proc cannot be read"
 		if g.report.Outcome == report.OutcomeInterrupted {
 			summary = "the signal reached the command before its stacks could be taken"
 		}

@@ -2,6 +2,7 @@
 package rank
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -20,12 +21,18 @@ var launchers = [...]struct{ rank, size string }{
 // Of returns the rank, or nil, and the number of ranks, or 0 if that is not announced.
 func Of(environ []string) (rank *int, size int) {
 	for _, l := range launchers {
-		if n, ok := lookup(environ, l.rank); ok {
+		if n, ok := lookup(environ, l.rank); ok && (l.rank != "SLURM_PROCID" || n != 0 || !inBatchScript(environ)) {
 			size, _ = lookup(environ, l.size)
 			return &n, size
 		}
 	}
 	return nil, 0
+}
+
+// inBatchScript reports whether Slurm has allocated machines, but srun has not started this process.
+func inBatchScript(environ []string) bool {
+	_, inStep := lookup(environ, "SLURM_STEP_ID")
+	return !inStep && slices.ContainsFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, "SLURM_JOB_NODELIST=") })
 }
 
 func lookup(environ []string, name string) (int, bool) {

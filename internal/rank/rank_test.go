@@ -19,7 +19,7 @@ func TestInnermostLauncherGivesTheRank(t *testing.T) {
 		require.NotNil(t, rank, environ)
 		assert.Equal(t, want, [2]int{*rank, size}, environ)
 	}
-	for _, environ := range []string{"", "RANKING=1", "LOCAL_RANK=1", "RANK=-1", "RANK=", "RANK=99999999999", "WORLD_SIZE=4"} {
+	for _, environ := range []string{"", "RANKING=1", "LOCAL_RANK=1", "RANK=-1", "RANK=", "RANK=99999999999", "WORLD_SIZE=4", "SLURM_PROCID=0 SLURM_JOB_NODELIST=n1"} {
 		rank, _ := Of(strings.Fields(environ))
 		assert.Nil(t, rank, environ)
 	}
@@ -28,5 +28,11 @@ func TestInnermostLauncherGivesTheRank(t *testing.T) {
 func TestIsLauncher(t *testing.T) {
 	for name, want := range map[string]bool{"mpiexec.hydra": true, "srun": true, "mpirun_test": false, "python3.12": false} {
 		assert.Equal(t, want, IsLauncher(name), name)
+	}
+}
+
+func TestSpread(t *testing.T) {
+	for environ, want := range map[string]bool{"LOCAL_WORLD_SIZE=4": true, "LOCAL_WORLD_SIZE=8 SLURM_NNODES=2": false, "SLURM_NNODES=2": true, "": false} {
+		assert.Equal(t, want, Spread(strings.Fields(environ), 8), environ)
 	}
 }

@@ -22,7 +22,7 @@ import (
 // Deadlines of the opt-in steps.
 const (
 	debuggerTime = 30 * time.Second
-	onHangTime   = 30 * time.Second
+	onHangTime   = 15 * time.Second
 )
 
 func (o *observer) readKernelLog(rep *report.Report) {
