@@ -174,7 +174,7 @@ func TestDebuggerSuspendsTheLimit(t *testing.T) {
 func TestInstalledFromAWheel(t *testing.T) {
 	s := newSession(t, "test_installed test_child")
 	const debian = "/usr/bin/python3"
-	if exec.Command(debian, "-c", "import build, pip, pytest, setuptools, venv, wheel").Run() != nil {
+	if exec.Command(debian, "-c", "import setuptools, build, pip, pytest, venv, wheel").Run() != nil {
 		testprog.Missing(t, debian+" lacks build, pip, pytest, setuptools, venv or wheel")
 	}
 	source, venv := t.TempDir(), t.TempDir()
