@@ -61,7 +61,7 @@ func (t *Thread) Label(p *Process) string {
 	if unnamed := t.TID == 0 || t.TID != p.PID && len(p.Threads) > 0 && t.Name == p.Threads[0].Name || t.Goroutine != 0; unnamed {
 		for _, f := range t.Frames {
 			if f.User {
-				name = f.Function
+				name = f.ShortName()
 			}
 		}
 	}
@@ -85,6 +85,15 @@ func (t *Thread) Label(p *Process) string {
 		id = fmt.Sprintf("rank %d, %s", *p.Rank, id)
 	}
 	return name + " (" + id + ")"
+}
+
+// ShortName returns the function's name as people would say it: without a Go
+// import path and, if it is long, without the arguments of C++ templates.
+func (f Frame) ShortName() string {
+	if f.Language == "go" && f.Function != "" {
+		return path.Base(f.Function)
+	}
+	return withoutTemplates(f.Function)
 }
 
 // RankList names the group's ranks, as in "rank 2" or "ranks 0-1, 3".

@@ -115,9 +115,9 @@ func (v *stackView) othersLine() (p page) {
 		case i < 0 || len(parts) == most:
 			rest += s.count
 		case s.count > 1 && s.State == "S" && !s.Blamed && len(s.ranks) < 2 && (s.Wait == nil || s.Wait.Holder == 0):
-			parts = append(parts, fmt.Sprintf("%d idle in %s", s.count, shorten(s.Frames[i].Function, functionWidth)))
+			parts = append(parts, fmt.Sprintf("%d idle in %s", s.count, shorten(s.Frames[i].ShortName(), functionWidth)))
 		default:
-			parts = append(parts, fmt.Sprintf("%d in %s", s.count, shorten(s.Frames[i].Function, functionWidth)))
+			parts = append(parts, fmt.Sprintf("%d in %s", s.count, shorten(s.Frames[i].ShortName(), functionWidth)))
 		}
 	}
 	if rest > 0 {
@@ -217,7 +217,8 @@ func (s *sharedStack) extraLines(mostKernelFrames int) (p page) {
 	}
 	var places []string
 	for _, sample := range s.Samples[:min(len(s.Samples), mostSamples)] {
-		name, where := sample.names()
+		_, where := sample.names()
+		name := cmp.Or(sample.ShortName(), "?")
 		places = append(places, fmt.Sprintf("%d of %d in %s (%s)", sample.Count, total, shorten(name, functionWidth), where))
 	}
 	if len(places) > 0 {
@@ -291,7 +292,7 @@ func frameRows(frames []Frame) (rows []row) {
 			r.unnamedIn = path.Base(f.Module)
 		}
 		r.name, r.where = f.names()
-		r.name = withoutTemplates(r.name)
+		r.name = cmp.Or(f.ShortName(), r.name)
 		switch {
 		case f.Signal:
 			r = row{note: "-- signal handler called --"}

@@ -244,9 +244,9 @@ func (t *thread) place() string {
 	}
 	f := t.Frames[i]
 	if f.User && f.Line != 0 {
-		return fmt.Sprintf("%s (%s:%d)", f.Function, path.Base(f.File), f.Line)
+		return fmt.Sprintf("%s (%s:%d)", f.ShortName(), path.Base(f.File), f.Line)
 	}
-	return f.Function
+	return f.ShortName()
 }
 
 // in is " in " and the thread's place, or "" if that is not known.
