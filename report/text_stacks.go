@@ -217,8 +217,7 @@ func (s *sharedStack) extraLines(mostKernelFrames int) (p page) {
 	}
 	var places []string
 	for _, sample := range s.Samples[:min(len(s.Samples), mostSamples)] {
-		_, where := sample.names()
-		name := cmp.Or(sample.ShortName(), "?")
+		name, where := sample.names()
 		places = append(places, fmt.Sprintf("%d of %d in %s (%s)", sample.Count, total, shorten(name, functionWidth), where))
 	}
 	if len(places) > 0 {
@@ -250,9 +249,9 @@ func (f Frame) names() (name, where string) {
 	case f.Function == "":
 		return "?", module + "+" + f.Offset.String()
 	case f.Line != 0:
-		return f.Function, fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
+		return f.ShortName(), fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
 	}
-	return f.Function, module
+	return f.ShortName(), module
 }
 
 // withoutStartup drops the frames with which every thread starts.
@@ -292,7 +291,6 @@ func frameRows(frames []Frame) (rows []row) {
 			r.unnamedIn = path.Base(f.Module)
 		}
 		r.name, r.where = f.names()
-		r.name = cmp.Or(f.ShortName(), r.name)
 		switch {
 		case f.Signal:
 			r = row{note: "-- signal handler called --"}

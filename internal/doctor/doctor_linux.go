@@ -31,7 +31,9 @@ func Examine(ctx context.Context, opts Options) *report.Report {
 	all.Go(func() { byProc = try(ctx, capture.RouteProc, opts.Reader) })
 	all.Go(func() { byPtrace = try(ctx, capture.RoutePtrace, opts.Reader) })
 	// The shim needs a dynamically linked program, which hangwatch is not.
-	all.Go(func() { byShim = try(ctx, capture.RouteShim, []string{"/bin/sh", "-c", `read line; echo "$line"; read line`}) })
+	all.Go(func() {
+		byShim = try(ctx, capture.RouteShim, []string{"/bin/sh", "-c", `read line; echo "$line"; read line`})
+	})
 	r.GPU.Devices, r.Gaps = gpu.Devices(ctx, gpu.Options{Sysfs: opts.Sysfs, AskTools: true})
 	all.Wait()
 
