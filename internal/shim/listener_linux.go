@@ -2,6 +2,7 @@ package shim
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"strconv"
@@ -98,7 +99,7 @@ func (l *Listener) receive() {
 		var n, controlSize int
 		if conn.Read(func(fd uintptr) bool {
 			n, controlSize, _, _, err = unix.Recvmsg(int(fd), text, control, unix.MSG_CMSG_CLOEXEC)
-			return err != unix.EAGAIN
+			return !errors.Is(err, unix.EAGAIN)
 		}) != nil || err != nil {
 			return
 		}
