@@ -101,6 +101,7 @@ func TestDeathTests(t *testing.T) {
 	for _, style := range []string{"fast", "threadsafe"} {
 		assertInvisible(t, exe, "--gtest_print_time=0", "--gtest_death_test_style="+style)
 	}
+	assert.Empty(t, wrapped(t, "sh", "-c", exe+"; exit 1").stderr, "the expected crashes explain no failure")
 }
 
 func TestSanitizers(t *testing.T) {

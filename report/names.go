@@ -60,7 +60,7 @@ func (t *Thread) Label(p *Process) string {
 	name := t.Name
 	if unnamed := t.TID == 0 || t.TID != p.PID && len(p.Threads) > 0 && t.Name == p.Threads[0].Name || t.Goroutine != 0; unnamed {
 		for _, f := range t.Frames {
-			if f.User {
+			if f.User && !strings.Contains(f.Function, ".gowrap") {
 				name = f.ShortName()
 			}
 		}

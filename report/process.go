@@ -12,8 +12,8 @@ type Process struct {
 	Age Seconds `json:"age,omitempty"`
 	// Death is set when the process had died, or was dying, at the capture.
 	Death *Death `json:"death,omitempty"`
-	// OwnsAlarm says that it handles SIGALRM, so a timer may end its waits.
-	OwnsAlarm bool `json:"owns_alarm,omitempty"`
+	// HandlesSignals says that it handles a signal by which a timer or another process may end its waits.
+	HandlesSignals bool `json:"handles_signals,omitempty"`
 	// UnflushedOutput was printed, but was still in stdio's buffer.
 	UnflushedOutput string   `json:"unflushed_output"`
 	Threads         []Thread `json:"threads"`

@@ -34,7 +34,7 @@ func DeniedRemedy() string {
 func (t *target) whyNoStack(th *thread) (reason, remedy string) {
 	switch {
 	case t.stuck:
-		return "reading the process blocked in the kernel", "see the kernel stacks of its threads in state D"
+		return "reading the process did not finish in time", "look for a thread of it in state D; else the machine is overloaded"
 	case t.memory != nil && t.hasExited(th):
 		return exitedMeanwhile, ""
 	case errors.Is(t.unreadable, fs.ErrPermission):
@@ -43,6 +43,8 @@ func (t *target) whyNoStack(th *thread) (reason, remedy string) {
 		return errNoAnswer.Error(), "see its kernel stack; --capture auto reads a blocked thread through /proc"
 	case t.unreadable != nil && t.memory != nil:
 		return "the process could not be read: " + t.unreadable.Error(), "raise the limit on open files, if that is the cause"
+	case t.isSelf() && t.opts.OwnShim:
+		return "it is running, and did not answer in time", "" // mostly Go's own threads, at work on this capture
 	case t.isSelf():
 		return "it is running in the watchdog's own process", "build with cgo, and call cshim.Inspect or watchtest.Guard"
 	case t.ptraceErr != nil:

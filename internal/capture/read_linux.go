@@ -59,7 +59,13 @@ func (t *target) readIdentity() {
 		}
 	}
 	status := procfile.ReadStatus(t.dir)
-	t.process.OwnsAlarm = status.Caught.Has(int(unix.SIGALRM)) && !shim.Holds(status)
+	catches := func(signals ...unix.Signal) bool {
+		return slices.ContainsFunc(signals, func(s unix.Signal) bool { return status.Caught.Has(int(s)) })
+	}
+	const firstRealTime = 34 // libc has the two before it
+	t.process.HandlesSignals = catches(unix.SIGALRM) && !shim.Holds(status) || status.Caught>>(firstRealTime-1) != 0 ||
+		catches(unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2)
+	t.maySignalItself = catches(unix.SIGCHLD, unix.SIGIO, unix.SIGWINCH)
 	if status.InnerID == 0 || t.dir == procfile.Dir(status.InnerID) {
 		return
 	}
@@ -209,7 +215,11 @@ func (t *target) readWaits(ctx context.Context, scene *waits.Scene, mem *memory.
 	}
 	names := symbolize.New(symbolize.Options{NoLines: true}).Stacks(ctx, stacks.list)
 	mem.Reset()
-	for i := 0; i < len(t.threads) && ctx.Err() == nil; i++ {
+	for i := range t.threads {
+		if ctx.Err() != nil {
+			t.gap("waits", "there was no time to read what every thread waits for", "watch a smaller part of the tree")
+			return
+		}
 		if th := &t.threads[i]; th.State != "R" {
 			th.Wait = scene.Of(p, &th.polled, names[index[i]])
 		}
@@ -222,6 +232,11 @@ func (t *target) confirmWaits() {
 	for i := range t.threads {
 		th := &t.threads[i]
 		if th.Wait == nil || !th.Wait.Confirmed {
+			continue
+		}
+		// A pipe to itself is how a signal handler wakes a loop.
+		if t.maySignalItself && slices.Contains(th.Wait.Processes, t.polled.PID) {
+			th.Wait.Confirmed = false
 			continue
 		}
 		now, _ := t.syscall(th)

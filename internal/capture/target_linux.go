@@ -28,17 +28,18 @@ type target struct {
 	process report.Process
 	threads []thread
 
-	stuck      bool
-	modules    *module.Set
-	memory     *memoryFile
-	unreadable error // why its memory cannot be read
-	space      *module.Space
-	outer      map[int]int // our thread ids by its own; nil when they are the same
-	python     *cpython.Interpreter
-	goroutines []goroutine.G
-	worldSize  int
-	usesGPU    bool
-	gaps       []report.Gap
+	stuck           bool
+	modules         *module.Set
+	memory          *memoryFile
+	unreadable      error // why its memory cannot be read
+	space           *module.Space
+	outer           map[int]int // our thread ids by its own; nil when they are the same
+	python          *cpython.Interpreter
+	goroutines      []goroutine.G
+	worldSize       int
+	usesGPU         bool
+	maySignalItself bool
+	gaps            []report.Gap
 
 	ptraceErr error
 	parked    []int

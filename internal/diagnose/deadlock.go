@@ -44,7 +44,7 @@ func (g *graph) provenDeadlock() (finding, bool) {
 		if p := cycle[0].process; len(cycle) == 1 && cycle[0].wait.Kind == report.WaitLock {
 			// Some programs use a mutex as a semaphore, which another thread then unlocks.
 			if _, known := calm[p]; !known {
-				calm[p] = p.isCalm(stuck)
+				calm[p] = p.isCalm(stuck) && !slices.ContainsFunc(p.members, (*thread).hearsOutsiders)
 			}
 			if !calm[p] || cycle[0].wait.Shared && cycle[0].wait.Lost == "" {
 				continue
@@ -107,8 +107,8 @@ func (g *graph) waitsForGood(t *thread) bool {
 	case w.Kind == report.WaitLock || w.Kind == report.WaitJoin:
 		return holder != nil || w.Lost != ""
 	}
-	// A signal ends these other waits, and an alarm is how tests bound them.
-	return !t.process.OwnsAlarm && len(w.Processes) > 0 && !slices.ContainsFunc(w.Processes, func(pid int) bool {
+	// A handled signal ends these other waits.
+	return !t.process.HandlesSignals && len(w.Processes) > 0 && !slices.ContainsFunc(w.Processes, func(pid int) bool {
 		return g.byPID[pid] == nil || g.byPID[pid].lead == nil
 	})
 }
@@ -124,11 +124,20 @@ func (p *process) isCalm(stuck map[*thread]bool) bool {
 	})
 }
 
+// hearsOutsiders reports whether another process, or a timer, can end t's wait.
+func (t *thread) hearsOutsiders() bool {
+	switch t.wait.Kind {
+	case report.WaitEvent, report.WaitBarrier, report.WaitSignal:
+		return t.mood != idle && (t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait")
+	}
+	return false
+}
+
 // deadlock describes a cycle, or one thread whose lock nobody is left to release.
 func deadlock(cycle []*thread, certainty report.Certainty) finding {
 	f := newFinding(report.Deadlock, certainty, "", "take the locks in one order, or release one before waiting for the next", cycle...)
 	for i, t := range cycle {
-		f.Chain = append(f.Chain, link(t, cycle[(i+1)%len(cycle)], false))
+		f.Chain = append(f.Chain, link(t, cycle[(i+1)%len(cycle)], t.trail != nil && t.trail.guessed && len(cycle) > 1))
 	}
 	first := cycle[0]
 	involves := func(kind report.WaitKind) bool {

@@ -95,10 +95,16 @@ func (g *graph) weighDeaths(f finding) finding {
 	}
 	waits := len(f.culprits) == 1 && f.culprits[0].mood <= polling && f.Kind != report.Slow
 	for _, p := range g.processes {
-		if d := p.Death; waits && d != nil && d.Unreaped && IsCrash(d.Signal) && d.TID != 0 && p.PPID == f.culprits[0].process.PID {
+		d := p.Death
+		if !waits || d == nil || !IsCrash(d.Signal) || d.TID == 0 {
+			continue
+		}
+		// A pool replaces a dead worker, and then idles while its task is never finished.
+		end := f.culprits[0]
+		if d.Unreaped && p.PPID == end.process.PID || f.Kind == report.Blocked && !end.hasUser() && p.PPID == end.process.PPID && slices.Equal(p.Argv, end.process.Argv) {
 			crash := g.crash(p)
 			crash.Certainty = report.Likely
-			crash.note(fmt.Sprintf("that was %v before the capture, and its parent has not noticed: %s", g.report.Elapsed-d.At, f.Summary))
+			crash.note(fmt.Sprintf("that was %v before the capture, and the rest still waits: %s", g.report.Elapsed-d.At, f.Summary))
 			g.noteDeaths(&crash, p)
 			return crash
 		}

@@ -30,8 +30,10 @@ func (g *graph) explain(start *thread) finding {
 	var f finding
 	if at != nil {
 		cycle := path[position[at]-1:]
-		if guess := slices.IndexFunc(cycle, func(t *thread) bool { return t.trail.guessed }); guess >= 0 {
-			path = path[:position[cycle[guess]]] // a guess proves no cycle, so the trail ends before it
+		// A guess makes no cycle, so the trail ends before it, unless it is a join and a pipe is plainly full.
+		full := slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Kind == report.WaitPipeWrite })
+		if guess := slices.IndexFunc(cycle, func(t *thread) bool { return t.trail.guessed && (!full || !t.follows()) }); guess >= 0 {
+			path = path[:position[cycle[guess]]]
 		} else {
 			f = deadlock(cycle, report.Likely)
 			f.note(doubt(cycle))
@@ -166,6 +168,10 @@ func (g *graph) describeSleeper(t *thread) finding {
 	if t.wait.Lost != "" {
 		return deadlock([]*thread{t}, report.Likely)
 	}
+	if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.reenters() {
+		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(),
+			"the interrupted code probably holds it: call only async-signal-safe functions in a handler", t)
+	}
 	if t.wait.Kind == report.WaitLock && !t.wait.Timed && !t.wait.Shared && t.wait.Holder == 0 &&
 		(t.process.isCalm(nil) || t.process.locksCross()) {
 		f := newFinding(report.Deadlock, report.Likely, "no thread that is still running is likely to release the lock", "check the order in which these threads take their locks, and whether one holds it already")
@@ -246,6 +252,9 @@ func waitText(t, holder *thread) string {
 	case report.WaitFileLock:
 		return with("waits for the lock on "+w.Object, ", held by ")
 	case report.WaitJoin:
+		if t.TID == 0 {
+			return "waits in " + w.Object
+		}
 		return "waits for " + cmp.Or(other, "a thread") + " to end"
 	case report.WaitChild:
 		return "waits for " + cmp.Or(other, "a child") + " to exit"

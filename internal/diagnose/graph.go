@@ -237,7 +237,7 @@ func (t *thread) library() []report.Frame {
 func (t *thread) place() string {
 	i := t.userIndex()
 	if i < 0 {
-		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Function != "" })
+		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Function != "" && f.Function[0] != '_' })
 	}
 	if i < 0 {
 		return ""

@@ -57,6 +57,8 @@ func TestLocks(t *testing.T) {
 		{"producer", report.Spin, "", "produce", "waits on filled", 1},
 		{"lost-wakeup", report.Blocked, "", "consume", "3 idle in idle_worker", 1},
 		{"barrier", report.Blocked, "", "miss_barrier", "", 0},
+		{"handler", report.Deadlock, report.Likely, "log_signal", "inside a signal handler", 0},
+		{"gate", report.Deadlock, report.Likely, "wait_at_gate", "not proven", 0},
 		{"leader-gone", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
 	})
 }
@@ -81,6 +83,8 @@ func TestProcesses(t *testing.T) {
 		{"full-pipe", report.Deadlock, report.Proven, "fill_pipe reap", "waits for room in pipe:", 0},
 		{"two-pipes", report.Deadlock, report.Proven, "read_reply read_request", "", 0},
 		{"own-pipe", report.Deadlock, report.Proven, "read_own_pipe", "open in itself", 0},
+		{"self-pipe", report.Deadlock, report.Likely, "read_own_pipe", "not proven", 0},
+		{"pipe-until-term", report.Deadlock, report.Likely, "read_own_pipe", "not proven", 0},
 		{"heir", report.Blocked, "", "hold_pipe", "whose write end is open in", 0},
 		{"poll", report.Spin, "", "compute", "", 1},
 		{"range-lock", report.Blocked, "", "hold_byte", "/lock, held by", 1},
@@ -101,6 +105,7 @@ func TestStandardLibrary(t *testing.T) {
 		{"async", report.Spin, "", "poll_device", "", 1},
 		{"promise", report.Spin, "", "poll_device", "", 1},
 		{"spin-lock", report.Spin, "", "yield_forever", "", 1},
+		{"starved-pool", report.Blocked, "", "await_subtask", "", 1},
 		{"deep", report.Blocked, "", "descend", "recursion", 0},
 	})
 }
@@ -120,6 +125,9 @@ func TestPython(t *testing.T) {
 		{"polled_child", report.Blocked, "", "nap", "", 1},
 		{"piped_child", report.Blocked, "", "nap", "", 0},
 		{"event_loop", report.Blocked, "", "event_loop", "idles in an event loop", 0},
+		{"join_before_draining", report.Deadlock, report.Likely, "join_before_draining _exit_function Queue._feed", "waits for room in pipe", 0},
+		{"sleepy_pool", report.Blocked, "", "sleepy_worker", "", 0},
+		{"crashing_pool", report.Crash, report.Likely, "crashing_worker", "SIGSEGV", 0},
 		{"pool", report.Spin, "", "pool_worker", "", 1},
 	})
 }

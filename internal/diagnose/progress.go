@@ -21,7 +21,11 @@ func (g *graph) weighProgress(f finding) finding {
 		}
 		return f
 	}
-	slow := newFinding(report.Slow, report.Likely, "not hung: it was still "+progress, "", f.culprits...)
+	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !slices.ContainsFunc(g.threads, func(t *thread) bool { return t.mood == busy }) {
+		f.note("another thread was still " + progress + ", which would not end this wait")
+		return f
+	}
+	slow := newFinding(report.Slow, report.Likely, "it was still "+progress, "", f.culprits...)
 	if limit := g.report.Limit; limit != nil {
 		slow.Advice = "raise the limit (" + limit.Flag + ")"
 		if limit.Flag == "--timeout" {
@@ -33,6 +37,12 @@ func (g *graph) weighProgress(f finding) finding {
 		slow.note(fmt.Sprintf("but %s has not run for %v: it %s", t.label(), t.Activity.Still, waitText(t, nil)))
 	}
 	return slow
+}
+
+// isPastHelp reports whether t has long been in a wait that the work of other threads does not end.
+func (t *thread) isPastHelp(elapsed report.Seconds) bool {
+	kind := t.wait.Kind
+	return (kind == report.WaitStdin || kind == report.WaitSignal && t != t.process.lead) && !t.wait.Timed && t.Activity.Still > elapsed/4
 }
 
 // relevantNews leaves out what came before the stretch that the limit is on: the silence, or the test.
@@ -50,7 +60,7 @@ func (g *graph) canMove() bool {
 		switch t.wait.Kind {
 		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitChild, report.WaitSignal, report.WaitStdin,
 			report.WaitPipeRead, report.WaitPipeWrite, report.WaitFileLock:
-			return t.mood != idle && (t.mood != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.OwnsAlarm)
+			return t.mood != idle && (t.mood != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals)
 		}
 		return t.mood != idle
 	})

@@ -2,9 +2,7 @@ package diagnose
 
 import (
 	"cmp"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -19,92 +17,6 @@ type trail struct {
 	// cycle says that the trail comes back to end.
 	cycle bool
 	done  bool
-}
-
-// How well a thread's state explains a hang, when nothing but that points at it.
-const (
-	idleScore     = 0
-	poolScore     = 5  // one of several that sleep at the same place
-	followerScore = 10 // it waits for some other thread
-	parkedScore   = 15 // in pause, accept or an event loop
-	eventScore    = 20 // a library's thread, on a condition
-	ownScore      = 30 // the user's thread, on a condition, asleep or polling
-	lockScore     = 45
-	peerScore     = 50 // on a socket, pipe or file
-	stuckScore    = 60 // on something that is plainly not coming
-	busyScore     = 70
-	gpuScore      = 80
-	wedgedScore   = 85
-	stoppedScore  = 90
-
-	// childBonus goes to a thread that is known to wait for a child process.
-	childBonus = 25
-	// poolSize is the number of equal stacks that make an idle pool.
-	poolSize = 3
-	// tried bounds the candidates whose trails are followed for one guess.
-	tried = 16
-)
-
-func (t *thread) score() int {
-	switch t.mood {
-	case idle:
-		return idleScore
-	case stopped:
-		return stoppedScore
-	case wedged:
-		return wedgedScore
-	case waitsForGPU:
-		return gpuScore
-	case busy:
-		return busyScore
-	}
-	switch kind := t.wait.Kind; {
-	case t.wait.Lost != "", kind == report.WaitStdin, kind == report.WaitFileLock, kind == report.WaitPipeWrite:
-		return stuckScore
-	case kind == report.WaitLock:
-		return lockScore
-	case t.follows():
-		return followerScore
-	case (kind == report.WaitSocket || kind == report.WaitPipeRead || kind == report.WaitFile) && !t.listens() && t.mood != polling:
-		if !t.hasUser() && t != t.process.lead {
-			return parkedScore // a library's service thread
-		}
-		return peerScore
-	case t.alike >= poolSize:
-		return poolScore
-	case t.mood != polling && (kind == report.WaitSignal || kind == report.WaitPoll || t.listens()):
-		return parkedScore
-	case t.hasUser(), t == t.process.lead:
-		return ownScore
-	case t.mood == polling:
-		return parkedScore
-	}
-	return eventScore
-}
-
-func (t *thread) listens() bool { return strings.HasSuffix(t.wait.Object, "(listening)") }
-
-// follows reports whether the thread waits for other threads' work, without saying for whose.
-func (t *thread) follows() bool {
-	switch t.wait.Kind {
-	case report.WaitJoin, report.WaitBarrier, report.WaitChild:
-		return true
-	case report.WaitEvent, report.WaitLock:
-		return slices.ContainsFunc(t.library(), func(f report.Frame) bool {
-			name := f.Function[strings.LastIndex(f.Function, ".")+1:]
-			return f.Language == "python" && (name == "join" || name == "result" || name == "_shutdown" || name == "as_completed") ||
-				strings.Contains(f.Function, "__future_base") || strings.Contains(f.Function, "__atomic_futex_unsigned") ||
-				strings.HasPrefix(f.Function, "GOMP_parallel") || strings.HasPrefix(f.Function, "testing.(*T).Run")
-		})
-	}
-	return false
-}
-
-// supervises reports whether the thread is, by the code that it is in, waiting for a subprocess.
-func (t *thread) supervises() bool {
-	return t.wait.Kind == report.WaitChild || !t.hasUser() || slices.ContainsFunc(t.library(), func(f report.Frame) bool {
-		return path.Base(f.File) == "subprocess.py" || strings.Contains(f.File, "/multiprocessing/") || strings.HasPrefix(f.Function, "os/exec.")
-	})
 }
 
 // trace returns the trail from t. Known waits are followed in a loop, as a chain may be as long as the tree is large.
@@ -186,7 +98,11 @@ func (g *graph) best(from *thread, candidates []*thread, known bool) (best *thre
 		if c == from || !known && g.leadsBack(c) {
 			continue
 		}
+		// A trail that comes back is a deadlock, unless it is that of a worker which waits for work.
 		score := stuckScore
+		if kind := c.wait.Kind; kind == report.WaitPipeRead || kind == report.WaitSocket || kind == report.WaitPoll {
+			score = poolScore
+		}
 		if c.trail == nil && len(candidates) == 1 && known {
 			return c, score // no choice, so let the caller's loop go on
 		}
@@ -225,9 +141,9 @@ func (g *graph) guess(t *thread) *thread {
 	switch kind := t.wait.Kind; {
 	case t.mood > polling, t.wait.Lost != "", len(t.wait.Outsiders) > 0:
 	case t.follows():
-		sibling, child = parkedScore, lockScore
+		sibling, child = followerScore, lockScore
 	case kind == report.WaitLock:
-		if sibling = parkedScore; t.process.locksCross() {
+		if sibling = parkedScore; t.process.locksCross() || t.reenters() {
 			sibling = never
 		}
 	case kind == report.WaitEvent:
@@ -235,7 +151,7 @@ func (g *graph) guess(t *thread) *thread {
 	case kind == report.WaitPipeRead && len(t.wait.Processes) > 0: // its own process has the other end
 		sibling = lockScore
 	case kind == report.WaitSignal && t == t.process.lead:
-		sibling, child = ownScore, lockScore
+		sibling, child = pollingScore, lockScore
 	case t == t.process.lead && (kind == report.WaitSleep || kind == report.WaitPoll || kind == "" || t.listens()):
 		sibling, child = stuckScore, stuckScore
 	}
@@ -247,8 +163,9 @@ func (g *graph) guess(t *thread) *thread {
 	if sibling != never {
 		candidates := slices.DeleteFunc(slices.Clone(t.process.candidates()), func(c *thread) bool {
 			sameQueue := c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != "" && (t.TID != 0 || !t.follows())
-			// Most programs have a thread that ticks, and it seldom holds a lock while it sleeps.
-			return sameQueue || t.wait.Kind == report.WaitLock && c.mood == polling
+			passesOn := c.follows() && (!c.hasUser() || c.Group == t.Group) && c.wait.Holder == 0 && len(c.wait.Processes) == 0
+			// Most programs have a thread that ticks, and it is seldom what a lock or a whole pool waits for.
+			return sameQueue || passesOn || c.mood == polling && (t.wait.Kind == report.WaitLock || t.wait.Kind == report.WaitEvent && t.alike > 1)
 		})
 		if c, score := g.best(t, candidates, false); score >= sibling {
 			best, bestScore = c, score

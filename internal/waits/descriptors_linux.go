@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -182,17 +183,27 @@ func (c call) isFIFO(fd int) bool {
 	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO
 }
 
-func (c call) pipe(target string, way direction) report.Wait {
+type pipeEnd struct {
+	target string
+	way    direction
+}
+
+func (s *Scene) pipe(target string, way direction) report.Wait {
+	find, _ := s.pipes.LoadOrStore(pipeEnd{target, way}, sync.OnceValue(func() report.Wait { return s.findPipe(target, way) }))
+	return find.(func() report.Wait)()
+}
+
+func (s *Scene) findPipe(target string, way direction) report.Wait {
 	wait, otherEnd := report.Wait{Kind: report.WaitPipeRead, Object: target}, writing
 	if way == writing {
 		wait.Kind, otherEnd = report.WaitPipeWrite, reading
 	}
-	wait.Processes = c.inside().holders(target, otherEnd.allows)
-	for _, pid := range c.outside().holders(target, otherEnd.allows) {
+	wait.Processes = s.inside().holders(target, otherEnd.allows)
+	for _, pid := range s.outside().holders(target, otherEnd.allows) {
 		wait.Outsiders = append(wait.Outsiders, describe(pid))
 	}
 	// Where an outsider holds even our end, the pipe came from outside, and so may holders that we cannot see.
-	foreign := len(c.outside().byTarget[target]) > 0
-	wait.Confirmed = strings.HasPrefix(target, "pipe:") && !foreign && !c.inside().cut && !c.outside().cut
+	foreign := len(s.outside().byTarget[target]) > 0
+	wait.Confirmed = strings.HasPrefix(target, "pipe:") && !foreign && !s.inside().cut && !s.outside().cut
 	return wait
 }

@@ -30,7 +30,7 @@ const (
 
 var (
 	mutexCalls   = []string{"pthread_mutex_", "mtx_lock", "mtx_timedlock"}
-	joinCalls    = []string{"pthread_join", "pthread_clockjoin", "pthread_timedjoin", "thread::join", "thrd_join", "Thread::join"}
+	joinCalls    = []string{"pthread_join", "pthread_clockjoin", "pthread_timedjoin", "std::thread::join", "thrd_join"}
 	eventCalls   = []string{"pthread_cond_", "sem_wait", "sem_timedwait", "sem_clockwait", "Condvar::", "CondVar::"}
 	barrierCalls = []string{"pthread_barrier_wait", "barrier_wait", "Barrier::wait", "GOMP_barrier", "__kmp_barrier", "__kmp_join_barrier"}
 	// Locks that do not record their owner.
@@ -48,6 +48,7 @@ func (c call) futex() *report.Wait {
 	switch {
 	case address >= c.GILStart && address < c.GILEnd:
 		wait.Kind, wait.Object, wait.Holder = report.WaitGIL, "the GIL", c.GILHolder
+	case lockLike && c.mutex(wait, lockLike):
 	case c.join(wait, value):
 	case c.under("pthread_rwlock_"):
 		c.rwlock(wait)
@@ -59,9 +60,11 @@ func (c call) futex() *report.Wait {
 			noun = "semaphore"
 		}
 		wait.Kind, wait.Object = report.WaitEvent, c.name(address, noun, false)
-	case c.mutex(wait, lockLike):
+	case !lockLike && c.mutex(wait, lockLike):
 	case lockLike && c.streamLock(wait):
 	case lockLike, command == futexLockPI, command == futexLockPI2, c.under(mutexCalls...), c.under(ownerlessLockCalls...):
+		wait.Object = c.name(address, "lock", true)
+	case command == futexWait && c.inLibc() && !c.under("syscall"): // pthread_once, which has no name in a stripped libc
 		wait.Object = c.name(address, "lock", true)
 	default:
 		wait.Kind, wait.Object = report.WaitEvent, c.name(address, "futex", false)
@@ -71,8 +74,11 @@ func (c call) futex() *report.Wait {
 
 func (c call) inLibc() bool {
 	m, _ := c.Space.Find(c.PC)
-	return strings.Contains(m.Path, "/libc.so") || strings.Contains(m.Path, "/libc-") ||
-		strings.Contains(m.Path, "/libpthread") || c.under("lll_lock_wait")
+	return isLibc(m.Path) || c.under("lll_lock_wait")
+}
+
+func isLibc(path string) bool {
+	return strings.Contains(path, "/libc.so") || strings.Contains(path, "/libc-") || strings.Contains(path, "/libpthread")
 }
 
 // thread returns our id for a living thread of this process, or 0.

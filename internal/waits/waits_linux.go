@@ -23,6 +23,7 @@ type Scene struct {
 	dirs      map[int]string
 
 	inside, outside func() descriptors
+	pipes           sync.Map // of pipeEnd to func() report.Wait, as hundreds of processes may share one
 }
 
 // NewScene returns the scene of a sample. dirs holds, by pid, the folder in
@@ -166,10 +167,20 @@ func (c call) open(path uint64) *report.Wait {
 	return &report.Wait{Kind: report.WaitFile, Object: "the opening of " + name}
 }
 
-// under reports whether one of the innermost calls holds any of the words.
+// under reports whether the call that sleeps holds any of the words: its frames
+// in libc, or the next few. Further out, a name says nothing about this wait.
 func (c call) under(words ...string) bool {
-	const depth = 8
-	for _, frame := range c.frames[:min(len(c.frames), depth)] {
+	const pastLibc = 3
+	outside := 0
+	for _, frame := range c.frames {
+		if !isLibc(frame.Module) {
+			outside++
+		} else if outside > 0 {
+			break
+		}
+		if outside > pastLibc {
+			break
+		}
 		for _, word := range words {
 			if strings.Contains(frame.Function, word) {
 				return true

@@ -215,29 +215,6 @@ func heartbeat(sample *procpoll.Sample, silence time.Duration) string {
 	return fmt.Sprintf("[hangwatch] no output for %v; threads: %s\n", silence.Round(time.Second), strings.Join(parts, ", "))
 }
 
-// captureCrash takes the stacks of a process that waits in the shim to die.
-func (r *run) captureCrash(ctx context.Context, crash shim.Crash) {
-	// Death tests crash by the hundred, so only the latest are kept.
-	const kept = 4
-	again := slices.ContainsFunc(r.crashes, func(p report.Process) bool { return p.PID == crash.PID })
-	tree := r.tree
-	sample, ok := within(pollTime, func() *procpoll.Sample { return tree.Take(nil) })
-	if ok {
-		sample.Processes = slices.DeleteFunc(sample.Processes, func(p procpoll.Process) bool { return p.PID != crash.PID })
-	}
-	if !ok || len(sample.Processes) == 0 || again {
-		r.shim.Release(crash.PID, crash.InnerTID)
-		return
-	}
-	at := report.SecondsOf(time.Since(r.start))
-	result := capture.Take(ctx, r.modules, sample, capture.Options{Mode: capture.Final, Route: r.route, Shim: r.shim, Crash: &crash})
-	if p := result.Processes; len(p) == 1 && p[0].Death != nil {
-		p[0].Death.At = at
-		r.crashes = append(r.crashes[max(0, len(r.crashes)+1-kept):], p[0])
-		r.crashGaps = result.Gaps
-	}
-}
-
 func (r *run) signals() <-chan os.Signal {
 	if r.host == nil {
 		return nil

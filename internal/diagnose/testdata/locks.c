@@ -1,5 +1,6 @@
 #include "scenario.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -37,6 +38,15 @@ STEP(produce, meet(); while (!never) {})
 STEP(wait_at_barrier, static pthread_barrier_t all; if (arg) pthread_barrier_init(&all, 0, 4); else { meet(); pthread_barrier_wait(&all); })
 STEP(miss_barrier, meet(); sleep(1000))
 STEP(try_for_long, struct timespec limit = {0}; limit.tv_sec = time(0) + 1000; LOCK(&second); meet(); pthread_mutex_timedlock(&first, &limit))
+
+static void log_signal(int signo) {
+  ready();
+  pthread_rwlock_wrlock(&table);
+  never = !signo;
+}
+STEP(read_and_get_signal, pthread_rwlock_rdlock(&table); signal(SIGUSR1, log_signal); raise(SIGUSR1))
+STEP(open_gate_for_other_process, meet(); sem_wait((sem_t *)shared); pthread_mutex_unlock(&first))
+STEP(wait_at_gate, LOCK(&first); meet(); LOCK(&first))
 
 static void make(pthread_mutex_t *mutex, int type, int robust, int protocol, int process_shared) {
   pthread_mutexattr_t attributes;
@@ -113,6 +123,12 @@ int main(int argc, char **argv) {
     wait_at_barrier(&meeting);
     start(wait_at_barrier), start(wait_at_barrier), start(miss_barrier);
     wait_at_barrier(0);
+  }
+  SCENARIO("handler") start(idle_worker), read_and_get_signal(0);
+  SCENARIO("gate") {
+    shared = mmap(0, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    sem_init((sem_t *)shared, 1, 0);
+    expect(2), start(open_gate_for_other_process), wait_at_gate(0);
   }
   SCENARIO("leader-gone") {
     expect(2);

@@ -43,11 +43,15 @@ STEP(look_for_file, ready(); while (access("done", F_OK)) usleep(5000))
 STEP(scribble, *(volatile int *)arg = 1)
 STEP(await_result, sem_t *done = arg; siginfo_t info; waitid(P_ALL, 0, &info, WEXITED | WNOWAIT); ready(); sem_wait(done))
 
+static void wake_loop(int signo) { tell(signo ? up : down); }
+
 int main(int argc, char **argv) {
   IGNORE(pipe(up) || pipe(down));
   SCENARIO("full-pipe") fork() ? (close(up[1]), reap(0)) : (close(up[0]), fill_pipe(0));
   SCENARIO("two-pipes") fork() ? (close(up[1]), close(down[0]), read_reply(0)) : (close(up[0]), close(down[1]), read_request(0));
   SCENARIO("own-pipe") read_own_pipe(0);
+  SCENARIO("self-pipe") signal(SIGCHLD, wake_loop), read_own_pipe(0);
+  SCENARIO("pipe-until-term") signal(SIGTERM, wake_loop), read_own_pipe(0);
   SCENARIO("heir") {
     if (fork() == 0) {
       if (fork() == 0) hold_pipe(0);

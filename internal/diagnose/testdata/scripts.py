@@ -48,8 +48,22 @@ def joined_consumer():
 
 
 def joined_consumer_with_ticker():
+    consumer = in_thread(take_from, queue.Queue())
     in_thread(heartbeat)
-    joined_consumer()
+    consumer.join()
+
+
+def put_much(results):
+    results.put(b"x" * (1 << 20))
+    ready()
+
+
+def join_before_draining():
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=put_much, args=(results,))
+    child.start()
+    child.join()
 
 
 def take_both(first, second, meeting):
@@ -118,6 +132,29 @@ def pool_worker(_):
 def pool():
     with multiprocessing.get_context("fork").Pool(3) as workers:
         workers.map(pool_worker, [0])
+
+
+def sleepy_worker(_):
+    nap()
+
+
+def sleepy_pool():
+    with multiprocessing.get_context("fork").Pool(3) as workers:
+        workers.map(sleepy_worker, [0])
+
+
+def crashing_worker(_):
+    ctypes.string_at(0)
+
+
+def crashing_pool():
+    with multiprocessing.get_context("fork").Pool(2) as workers:
+        first = multiprocessing.active_children()
+        result = workers.map_async(crashing_worker, [0])
+        while len(set(multiprocessing.active_children()) - set(first)) < 1:
+            result.wait(0.01)
+        ready()
+        result.get()
 
 
 globals()[sys.argv[1]]()
