@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,11 +63,21 @@ func (s *stream) copy() {
 			buffer = buffer[:firstBuffer]
 		case n == len(buffer) && n < floodBuffer:
 			if 4*n == floodBuffer && cap(buffer) < floodBuffer {
-				control(s.from, func(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodBuffer) })
+				widen(s.from)
+				widen(s.to.file) // so that the reader has work while we scan
 			}
 			buffer = slices.Grow(buffer, 3*n)[:4*n]
 		}
 	}
+}
+
+// widen makes room for a flood in file, if that is a pipe.
+func widen(file *os.File) {
+	control(file, func(fd int) {
+		if size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err == nil && size < floodBuffer {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodBuffer)
+		}
+	})
 }
 
 // copyRest passes on what the pipe holds now, and reports whether it is still open.
@@ -84,7 +95,14 @@ func (s *stream) copyRest(buffer []byte) (open bool) {
 
 // pass reports whether the stream goes on.
 func (s *stream) pass(p []byte, now time.Time) bool {
-	s.scan.Scan(p, now)
+	// In a flood, scanning costs as much as the copy, so it gets another core.
+	if len(p) >= floodBuffer/4 {
+		var scanning sync.WaitGroup
+		scanning.Go(func() { s.scan.Scan(p, now) })
+		defer scanning.Wait()
+	} else {
+		s.scan.Scan(p, now)
+	}
 	s.writingSince.Store(now.UnixNano())
 	err := s.to.write(p)
 	s.writingSince.Store(0)
