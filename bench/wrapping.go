@@ -40,7 +40,8 @@ func (b *bench) relay() {
 	})
 	for _, source := range [][2]string{
 		{"relaying 512 MiB of one log line", "yes step finished on stream 3 of device 0 in 12 ms | head -c 512M"},
-		{"relaying 512 MiB of varied log lines", "cat" + strings.Repeat(" "+varied, 16)},
+		{"the same of varied lines", "cat" + strings.Repeat(" "+varied, 17) + " | head -c 512M"},
+		{"the same, straight from the page cache", "cat" + strings.Repeat(" "+varied, 16)},
 	} {
 		t := medians(7, []string{"sh", "-c", fmt.Sprintf("%s -- sh -c '%s' | cat >/dev/null", b.hangwatch, source[1])},
 			[]string{"sh", "-c", source[1] + " | cat | cat >/dev/null"})
