@@ -1,7 +1,7 @@
 // Overflows a stack, which Rust's runtime reports only if it found no handler at start-up.
 #[allow(unconditional_recursion)]
 fn recurse(depth: u64) -> u64 {
-    std::hint::black_box(recurse(depth + 1)) + 1
+    recurse(depth + 1) + 1
 }
 
 fn main() {

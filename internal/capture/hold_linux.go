@@ -94,7 +94,14 @@ func (t *target) burst(ctx context.Context, mem *memory.Cache) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, burstTime)
 	defer cancel()
-	keep := func(th *thread, l look) { th.looks = append(th.looks, l) }
+	keep := func(th *thread, l look) {
+		if len(l.frames) == 0 {
+			return
+		}
+		if _, mapped := t.space.Find(l.frames[0].PC); mapped { // else it has called exec or dlopen since its maps were read
+			th.looks = append(th.looks, l)
+		}
+	}
 	for round := 1; round < burstLooks && len(busy) > 0; round++ {
 		select {
 		case <-ctx.Done():

@@ -81,13 +81,14 @@ func (g *graph) awaited(t *thread) *thread {
 // restarts reports whether p is only the latest of the short-lived children that t starts in a loop.
 func (t *thread) restarts(p *process) bool {
 	a, nap := t.Activity, p.lead.wait
-	if t.wait.Kind != report.WaitChild || a.Wakeups == 0 || p.Age > a.Window || len(p.members) > 1 {
+	// It may also be caught between two waits, as it starts the next one.
+	if t.wait.Kind != report.WaitChild && t.wait.Kind != "" || a.Wakeups == 0 || p.Age > a.Window || len(p.members) > 1 {
 		return false
 	}
 	if nap.Kind == report.WaitSleep && nap.Length > 0 {
 		return nap.Length <= 2*a.Window
 	}
-	return t.mood == polling && p.lead.Activity.Window == 0
+	return t.mood >= polling && p.lead.Activity.Window == 0
 }
 
 // best returns the candidate whose trail ends at the best explanation. One that

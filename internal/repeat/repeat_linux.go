@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/procfile"
 	"github.com/hangwatch/hangwatch/internal/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -96,12 +97,29 @@ func (s *series) handle(signal os.Signal) {
 	case unix.SIGTERM, unix.SIGINT, unix.SIGHUP:
 		s.cancelled = signal.(unix.Signal)
 	}
+	// The terminal has sent its own to the runs, and a second one would stop them again after fg.
+	if self, _ := procfile.ReadStat(os.Getpid()); signal != unix.SIGTSTP || self.Foreground != unix.Getpgrp() {
+		for j := range s.running {
+			_ = j.cmd.Process.Signal(signal)
+		}
+	}
+	if signal == unix.SIGTSTP {
+		s.stopWithRuns()
+	}
+}
+
+// stopWithRuns lets the shell see the job stop. It comes last, so that no run stops after the shell has continued them.
+func (s *series) stopWithRuns() {
+	deadline := time.Now().Add(5 * time.Second)
 	for j := range s.running {
-		_ = j.cmd.Process.Signal(signal)
+		for time.Now().Before(deadline) {
+			if stat, alive := procfile.ReadStat(j.cmd.Process.Pid); !alive || stat.State == 'T' || stat.State == 'Z' {
+				break
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
 	}
-	if signal == unix.SIGTSTP { // the shell waits for this process to stop
-		_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-	}
+	_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 }
 
 // print handles signals while it waits for the reader. One that it has given up on gets no more.

@@ -57,6 +57,9 @@ type childInfo struct {
 	_          [26]int32
 }
 
+// The codes of a childInfo for a process that has ended.
+const codeExited, codeKilled, codeDumped = 1, 2, 3
+
 func peek(idType, id, options int) (info childInfo, err error) {
 	err = unix.Waitid(idType, id, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT|options, nil)
 	return info, err
@@ -64,15 +67,14 @@ func peek(idType, id, options int) (info childInfo, err error) {
 
 // awaitExit only peeks, since a wait would also consume the stops of a ptrace capture.
 func awaitExit(pid int) exitStatus {
-	const exited, killed, dumped = 1, 2, 3
 	for {
 		switch info, err := peek(unix.P_PID, pid, 0); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil: // the caller has reaped it
 			return exitStatus{code: -1}
-		case info.code == exited:
+		case info.code == codeExited:
 			return exitStatus{code: int(info.status)}
-		case info.code == killed || info.code == dumped:
+		case info.code == codeKilled || info.code == codeDumped:
 			return exitStatus{signal: unix.Signal(info.status)}
 		default:
 			time.Sleep(2 * time.Millisecond)
@@ -89,6 +91,12 @@ func (c *child) hasExited() bool {
 	default:
 		return false
 	}
+}
+
+// endedByItself asks the kernel, which knows of an exit before the exited channel does.
+func (c *child) endedByItself() bool {
+	info, err := peek(unix.P_PID, c.pid(), unix.WNOHANG)
+	return err == nil && info.pid != 0 && info.code == codeExited
 }
 
 // reap returns the error of Cmd.Wait, unless giveUp, which is asked now and then, says

@@ -87,7 +87,7 @@ func (r *run) watch(ctx context.Context) ending {
 		case crash := <-crashes:
 			r.captureCrash(ctx, crash)
 		case signal := <-r.signals():
-			if r.handle(signal) {
+			if r.handle(signal) && !r.child.endedByItself() {
 				return ending{outcome: report.OutcomeInterrupted}
 			}
 		case <-ctx.Done():
@@ -272,7 +272,7 @@ func (r *run) cancelledToo() bool {
 	if s := r.child.status.signal; r.host == nil || s != unix.SIGTERM && s != unix.SIGINT && s != unix.SIGHUP {
 		return false
 	}
-	return !r.pause(shortWindow / 2)
+	return r.cancelled != 0 || !r.pause(shortWindow/2)
 }
 
 // pause waits for d while it handles signals. It returns false at once if the job is cancelled.
