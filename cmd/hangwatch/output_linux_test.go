@@ -108,8 +108,8 @@ func TestSlowReaderOfAFloodGetsTheReport(t *testing.T) {
 
 func TestOutputSurvivesANonBlockingPipe(t *testing.T) {
 	t.Parallel()
-	j := finish(t, 0, `hangwatch bash -c 'subject unblock <&9; head -c 100000 /dev/zero; touch written' > >(await written; wc -c) 9>&1; wait $!`)
-	assert.Equal(t, "100000\n", j.read("stdout"))
+	j := finish(t, 0, `set -o pipefail; hangwatch bash -c 'head -c 65536 /dev/zero >&9; subject unblock <&9; echo more; touch written' 9>&1 | (await written; wc -c)`)
+	assert.Equal(t, "65541\n", j.read("stdout"))
 	assert.Empty(t, j.read("stderr"))
 }
 

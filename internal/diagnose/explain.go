@@ -183,7 +183,7 @@ func (g *graph) describeSleeper(t *thread) finding {
 		}
 		return f
 	}
-	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && slices.ContainsFunc(t.process.children, func(p *process) bool { return p.lead != nil && t.restarts(p) }) {
+	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && !slices.ContainsFunc(t.process.children, func(p *process) bool { return p.lead != nil && !t.restarts(p) }) {
 		return describePoller(t)
 	}
 	f := newFinding(report.Blocked, report.Likely, t.label()+" "+waitText(t, nil)+t.in(), blockedAdvice(t.wait), t)

@@ -134,7 +134,6 @@ func TestPython(t *testing.T) {
 
 func TestShell(t *testing.T) {
 	checkHangs(t, []string{"sh", "-c"}, []hang{
-		{"echo ready >&2; until [ -e done ]; do sleep 0.01; done", report.Spin, "", "sh", "", 2},
 		{"{ echo ready >&2; exec sleep 1000; } | cat", report.Blocked, "", "sleep", "whose write end is open in sleep", 0},
 	})
 }

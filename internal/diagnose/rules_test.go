@@ -117,6 +117,29 @@ func TestNewsDoesNotMakeEveryHangSlow(t *testing.T) {
 	assert.Equal(t, report.Spin, r.Verdict.Kind, "the news is of earlier tests")
 }
 
+// A real loop is caught at any of these moments, by chance.
+func TestShellLoopIsBlamedAndNotItsLatestChild(t *testing.T) {
+	nap := func(length report.Seconds) []report.Thread {
+		return []report.Thread{{TID: 11, State: "S", Syscall: "nanosleep", Wait: &report.Wait{Kind: report.WaitSleep, Timed: true, Length: length}}}
+	}
+	for moment, c := range map[string]struct {
+		child   []report.Thread
+		culprit int
+	}{
+		"the child sleeps":     {nap(0.1), 10},
+		"the child starts":     {[]report.Thread{{TID: 11, State: "R"}}, 10},
+		"the child has exited": {nil, 10},
+		"a last, long sleep":   {nap(1000), 11},
+	} {
+		wait := &report.Wait{Kind: report.WaitChild, Processes: []int{11}}
+		r := timedOut(report.Thread{TID: 10, State: "S", Syscall: "wait4", Wait: wait, Activity: report.Activity{Window: 1, Wakeups: 10}})
+		r.Processes = append(r.Processes, report.Process{PID: 11, PPID: 10, Age: 0.05, Threads: c.child})
+		Report(r)
+		assert.Equal(t, []int{c.culprit}, r.Verdict.Culprits, moment)
+		assert.Equal(t, c.culprit == 10, r.Verdict.Kind == report.Spin, moment)
+	}
+}
+
 func TestRanks(t *testing.T) {
 	barrier, reduce := stack("libmpi.so.12", "MPI_Barrier", "sync"), stack("libmpi.so.12", "MPI_Allreduce", "reduce")
 	compute := stack("libm.so.6", "sin", "solve")

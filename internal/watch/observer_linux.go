@@ -140,6 +140,9 @@ func (o *observer) capture(ctx context.Context, rep *report.Report, opts capture
 		third := o.mark(sample)
 		rep.Progress.Other, _ = within(shortWindow, func() string { return capture.Progress(watched, first, second, third) })
 	}
+	if n := len(opts.Earlier); n > 0 {
+		sample = o.settle(sample, opts.Earlier[n-1])
+	}
 	opts.Route, opts.Shim, opts.Burst = o.route, o.shim, compare
 	result := capture.Take(ctx, o.modules, sample, opts)
 	rep.Processes = append(result.Processes, rep.Processes...)
