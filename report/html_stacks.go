@@ -40,7 +40,7 @@ func htmlStacks(r *Report) []*htmlStack {
 			if s == nil || t.Group < 0 || t.Group >= len(r.Groups) {
 				s = &htmlStack{thread: t, process: process}
 				if len(t.Frames) > 0 {
-					s.own = t.Frames[max(slices.IndexFunc(t.Frames, func(f Frame) bool { return f.User }), 0)]
+					s.own = t.Frames[max(userIndex(t.Frames), 0)]
 				}
 				byKey[key{t.Group, t.Blamed}], stacks = s, append(stacks, s)
 			}

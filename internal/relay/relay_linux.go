@@ -36,7 +36,7 @@ func New(stdout, stderr io.Writer, scanner *output.Scanner, seeTerminal bool) (_
 		return nil, err
 	}
 	// Only one pipe for both keeps their order.
-	if r.Stderr = r.Stdout; !same(stdout, stderr) {
+	if r.Stderr = r.Stdout; !Same(stdout, stderr) {
 		r.Stderr, r.stderr, err = r.add(stderr, scanner, seeTerminal)
 	}
 	return r, err
@@ -75,7 +75,8 @@ func openPipe() (from, commandEnd *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "output"), os.NewFile(uintptr(fds[1]), "output"), nil
 }
 
-func same(a, b io.Writer) (equal bool) {
+// Same reports whether two writers lead to the same place.
+func Same(a, b io.Writer) (equal bool) {
 	fileA, okA := a.(*os.File)
 	fileB, okB := b.(*os.File)
 	if okA && okB {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/diagnose"
 	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/relay"
 	"github.com/hangwatch/hangwatch/internal/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -150,7 +151,7 @@ func start(number int, opts Options) (j *job, err error) {
 	}
 	if j.json = scratch(); opts.Jobs > 1 {
 		j.stdout = scratch()
-		if j.stderr = j.stdout; !sameFile(os.Stdout, os.Stderr) {
+		if j.stderr = j.stdout; !relay.Same(os.Stdout, os.Stderr) {
 			j.stderr = scratch()
 		}
 	}
@@ -165,12 +166,6 @@ func start(number int, opts Options) (j *job, err error) {
 		j.cmd.Stdin, j.cmd.Stdout, j.cmd.Stderr = nil, j.stdout, j.stderr
 	}
 	return j, j.cmd.Start()
-}
-
-func sameFile(a, b *os.File) bool {
-	statA, errA := a.Stat()
-	statB, errB := b.Stat()
-	return errors.Join(errA, errB) == nil && os.SameFile(statA, statB)
 }
 
 type series struct {
