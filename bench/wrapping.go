@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
 func (b *bench) startUp() {

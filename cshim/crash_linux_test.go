@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/shim"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )

@@ -9,7 +9,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
 

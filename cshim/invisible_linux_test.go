@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hangwatch/hangwatch/internal/shim"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 )
 
@@ -134,7 +134,7 @@ func TestSanitizers(t *testing.T) {
 
 func TestLaunchersDoNotCarryTheShim(t *testing.T) {
 	t.Parallel()
-	source, err := os.ReadFile("../internal/rank/rank.go")
+	source, err := os.ReadFile("../internal/system/rank/rank.go")
 	require.NoError(t, err)
 	_, cases, _ := strings.Cut(string(source), "switch name {")
 	cases, _, _ = strings.Cut(cases, "return true")

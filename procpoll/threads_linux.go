@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
 //go:generate go run mksyscalls.go

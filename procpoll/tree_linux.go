@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
 // List is [Tree.Take] without the threads.

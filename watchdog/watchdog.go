@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 )
 
 func attach(args []string) (int, error) {

@@ -6,7 +6,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/hangwatch/hangwatch/internal/doctor"
+	"github.com/hangwatch/hangwatch/internal/run/doctor"
 )
 
 func examine(args []string) (int, error) {

@@ -71,7 +71,7 @@ func standIn(body string) string {
 
 func TestGPUDebuggerNamesTheKernel(t *testing.T) {
 	t.Parallel()
-	transcript, err := filepath.Abs("../../internal/gpudebug/testdata/rocgdb.txt")
+	transcript, err := filepath.Abs("../../internal/gpu/gpudebug/testdata/rocgdb.txt")
 	require.NoError(t, err)
 	j := finish(t, 124, standIn("cp r draft; cat "+transcript)+"hangwatch $SOON --gpu-debugger --json r subject nap")
 	assert.Contains(t, functions(j.report("draft")), "nap", "the evidence is saved first")

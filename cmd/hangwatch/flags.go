@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/publish"
-	"github.com/hangwatch/hangwatch/internal/relay"
+	"github.com/hangwatch/hangwatch/internal/deliver/publish"
+	"github.com/hangwatch/hangwatch/internal/run/relay"
 )
 
 // flags is a flag set with the report flags, which every subcommand takes.

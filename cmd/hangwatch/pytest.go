@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"slices"
 
-	"github.com/hangwatch/hangwatch/internal/pytestwatch"
+	"github.com/hangwatch/hangwatch/internal/run/pytestwatch"
 )
 
 // pytestCommand is a subcommand for the pytest plugin's own use. Its stdin is a socket to the plugin.

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/rank"
-	"github.com/hangwatch/hangwatch/internal/repeat"
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/repeat"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
+	"github.com/hangwatch/hangwatch/internal/system/rank"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -6,7 +6,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/hangwatch/hangwatch/internal/load"
+	"github.com/hangwatch/hangwatch/internal/deliver/load"
 )
 
 func show(args []string) (int, error) {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/module"
-	"github.com/hangwatch/hangwatch/internal/shim"
-	"github.com/hangwatch/hangwatch/internal/waits"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/capture/waits"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )

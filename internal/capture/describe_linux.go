@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/goroutine"
-	"github.com/hangwatch/hangwatch/internal/shim"
-	"github.com/hangwatch/hangwatch/internal/symbolize"
-	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/symbolize"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hangwatch/hangwatch/internal/module"
-	"github.com/hangwatch/hangwatch/internal/procfile"
-	"github.com/hangwatch/hangwatch/internal/shim"
-	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )

@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )

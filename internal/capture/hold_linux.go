@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/cpython"
-	"github.com/hangwatch/hangwatch/internal/memory"
-	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/lang/cpython"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/cpython"
-	"github.com/hangwatch/hangwatch/internal/memory"
-	"github.com/hangwatch/hangwatch/internal/module"
-	"github.com/hangwatch/hangwatch/internal/output"
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/run/output"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
 

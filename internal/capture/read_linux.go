@@ -11,17 +11,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/cpython"
-	"github.com/hangwatch/hangwatch/internal/goroutine"
-	"github.com/hangwatch/hangwatch/internal/memory"
-	"github.com/hangwatch/hangwatch/internal/module"
-	"github.com/hangwatch/hangwatch/internal/procfile"
-	"github.com/hangwatch/hangwatch/internal/rank"
-	"github.com/hangwatch/hangwatch/internal/shim"
-	"github.com/hangwatch/hangwatch/internal/stdio"
-	"github.com/hangwatch/hangwatch/internal/symbolize"
-	"github.com/hangwatch/hangwatch/internal/unwind"
-	"github.com/hangwatch/hangwatch/internal/waits"
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/binary/symbolize"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/capture/waits"
+	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
+	"github.com/hangwatch/hangwatch/internal/lang/stdio"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/rank"
 )
 
 // maxArgv bounds the bytes of a command line that a report keeps.

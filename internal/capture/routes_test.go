@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/internal/testprog/hangtest"
 	"github.com/hangwatch/hangwatch/report"

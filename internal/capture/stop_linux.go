@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/procfile"
-	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
 // stopping keeps one target from continuing an ancestor that another needs stopped.

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/cpython"
-	"github.com/hangwatch/hangwatch/internal/goroutine"
-	"github.com/hangwatch/hangwatch/internal/memory"
-	"github.com/hangwatch/hangwatch/internal/module"
-	"github.com/hangwatch/hangwatch/internal/procfile"
-	"github.com/hangwatch/hangwatch/internal/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )

@@ -141,7 +141,7 @@ func moodOf(t *thread, isIdle, waitsGPU bool) mood {
 
 // servesGo reports whether a thread of a Go program runs only the runtime, or only the watchdog.
 func servesGo(t *thread) bool {
-	watches := t.calls("hangwatch/internal/watch.", "hangwatch/internal/capture.", "hangwatch/internal/shim.", "hangwatch/internal/relay.")
+	watches := t.calls("hangwatch/internal/run/watch.", "hangwatch/internal/capture.", "hangwatch/internal/capture/shim.", "hangwatch/internal/run/relay.")
 	inRuntime := t.Goroutine == 0 || t.calls("os/signal.loop", "runtime.gcBgMarkWorker", "runtime.ensureSigM")
 	return len(t.wait.Processes) == 0 && (watches && t.Goroutine != 1 ||
 		inRuntime && !t.hasUser() && slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return f.Language == "go" }))

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hangwatch/hangwatch/internal/tool"
+	"github.com/hangwatch/hangwatch/internal/system/tool"
 	"github.com/hangwatch/hangwatch/report"
 )
 

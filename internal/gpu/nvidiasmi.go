@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/tool"
+	"github.com/hangwatch/hangwatch/internal/system/tool"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hangwatch/hangwatch/internal/tool"
+	"github.com/hangwatch/hangwatch/internal/system/tool"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -1,4 +1,4 @@
-"""The process that keeps the time. internal/pytestwatch describes what is said to it."""
+"""The process that keeps the time. internal/run/pytestwatch describes what is said to it."""
 
 from __future__ import annotations
 

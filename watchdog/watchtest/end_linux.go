@@ -4,7 +4,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
 

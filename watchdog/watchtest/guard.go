@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/hangwatch/hangwatch/cshim"
-	"github.com/hangwatch/hangwatch/internal/watch"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -1,0 +1,202 @@
+// Package debuginfo finds the source lines and inlined calls at an address, in
+// DWARF 2 to 5.
+//
+// debug/dwarf needs every section whole before it answers, and inflating them
+// is most of what a lookup costs. This reader inflates each only as far as it
+// must, decodes only the units that hold the addresses, and follows dwz's
+// references into a supplementary file.
+package debuginfo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+)
+
+// inflateStep is how much is inflated between two looks at the deadline.
+const inflateStep = 1 << 20
+
+// A Call is a function, and the place in its source that is being run. Any part may be unknown.
+type Call struct {
+	Function, File string
+	Line           int
+}
+
+// Data is the DWARF of one file. It is not safe for concurrent use, and reads
+// mapped bytes, so use it under [memory.Guard].
+type Data struct {
+	info, abbrev, line, str, lineStr *module.Stream
+	aranges, ranges, rnglists        *module.Stream
+	addr, strOffsets                 *module.Stream
+	supplement                       *Data
+
+	units   map[uint64]*unit
+	abbrevs map[abbrevKey]*abbrevTable
+	// starts holds the offset of each unit up to the furthest that was needed, and of the next.
+	starts []uint64
+
+	// spans say which unit has which code. Those of the first surveyed units are complete.
+	spans    []span
+	listed   map[uint64]bool
+	surveyed int
+
+	damage error
+}
+
+// A span is a range of addresses that belongs to a unit or a function.
+type span struct{ low, high, owner uint64 }
+
+func (s span) holds(addr uint64) bool { return s.low <= addr && addr < s.high }
+
+// appendSpan drops what is empty, and what the linker discarded and left at an address near 0.
+func appendSpan(spans []span, s span) []span {
+	const elfHeaderSize = 64
+	if s.low < elfHeaderSize || s.low >= s.high {
+		return spans
+	}
+	return append(spans, s)
+}
+
+// New returns the DWARF of a file. supplement, its dwz file, may be nil.
+func New(f, supplement *module.File) *Data {
+	d := &Data{
+		info: f.Stream(".debug_info"), abbrev: f.Stream(".debug_abbrev"), line: f.Stream(".debug_line"),
+		str: f.Stream(".debug_str"), lineStr: f.Stream(".debug_line_str"),
+		aranges: f.Stream(".debug_aranges"), ranges: f.Stream(".debug_ranges"), rnglists: f.Stream(".debug_rnglists"),
+		addr: f.Stream(".debug_addr"), strOffsets: f.Stream(".debug_str_offsets"),
+		units: map[uint64]*unit{}, abbrevs: map[abbrevKey]*abbrevTable{}, starts: []uint64{0},
+	}
+	if supplement != nil {
+		d.supplement = New(supplement, nil)
+	}
+	return d
+}
+
+// LookUp calls found for each address, with the calls that are inlined there,
+// innermost first, and then the function. It leaves out the rest when ctx ends.
+// The error describes damage, which the calls have been checked against.
+func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) error {
+	var work []span // of one address each, and its unit
+	for _, addr := range addrs {
+		if offset, ok := d.unitFor(ctx, addr); ok {
+			work = append(work, span{low: addr, owner: offset})
+		} else if ctx.Err() == nil {
+			found(addr, nil)
+		}
+	}
+	slices.SortStableFunc(work, func(a, b span) int { return cmp.Compare(a.owner, b.owner) })
+	if len(work) > 0 {
+		defer d.inflateAhead(ctx, work[len(work)-1].owner)()
+	}
+	for _, w := range work {
+		if inflate(ctx, d.info, w.owner); ctx.Err() != nil {
+			break
+		}
+		var calls []Call
+		if u := d.unitAt(w.owner); u != nil {
+			calls = u.callsAt(w.low)
+		}
+		found(w.low, calls)
+	}
+	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.lineStr, d.aranges, d.ranges, d.rnglists} {
+		d.damage = cmp.Or(d.damage, s.Err())
+	}
+	return d.damage
+}
+
+func inflate(ctx context.Context, s *module.Stream, size uint64) {
+	size = min(size, s.Size())
+	for have, want := uint64(0), uint64(0); have >= want && have < size && ctx.Err() == nil; {
+		want = min(have+inflateStep, size)
+		have = uint64(len(s.Prefix(want)))
+	}
+}
+
+// inflateAhead puts other processors to work on what the units up to an offset will need.
+func (d *Data) inflateAhead(ctx context.Context, offset uint64) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	// The linker writes every section in the same order of units.
+	share := float64(offset) / float64(d.info.Size()+1)
+	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.ranges, d.rnglists} {
+		wg.Go(func() {
+			// A fault shows again when the section is read.
+			_ = memory.Guard(func() { inflate(ctx, s, uint64(min(share, 1)*float64(s.Size()))) })
+		})
+	}
+	return func() {
+		cancel()
+		wg.Wait()
+	}
+}
+
+func (d *Data) damaged(section string, offset uint64) {
+	if d.damage == nil {
+		d.damage = fmt.Errorf("%s is malformed near offset %#x", section, offset)
+	}
+}
+
+// unitFor returns the offset of the unit whose code is at addr.
+func (d *Data) unitFor(ctx context.Context, addr uint64) (uint64, bool) {
+	if d.listed == nil {
+		d.readAranges()
+	}
+	for from := 0; ctx.Err() == nil; d.surveyed++ {
+		for ; from < len(d.spans); from++ {
+			if d.spans[from].holds(addr) {
+				return d.spans[from].owner, true
+			}
+		}
+		// clang lists none of its units in .debug_aranges.
+		if d.surveyed+1 >= len(d.starts) && !d.findNextUnit() {
+			break
+		}
+		if offset := d.starts[d.surveyed]; !d.listed[offset] {
+			if u := d.unitAt(offset); u != nil {
+				d.spans = u.appendRanges(d.spans, &u.root, offset)
+			}
+		}
+	}
+	return 0, false
+}
+
+func (d *Data) readAranges() {
+	d.listed = map[uint64]bool{}
+	for c := memory.At(d.aranges.Prefix(d.aranges.Size()), 0); c.More(); {
+		start := c.Pos()
+		length, size := c.Length()
+		set := c.Sub(length)
+		version, offset, addressSize := set.Uint(2), set.Uint(size), set.Uint(2)
+		if set.Take((start - set.Pos()) & 15); set.Failed() || version != 2 || addressSize != 8 {
+			continue
+		}
+		for d.listed[offset] = true; set.More(); {
+			low := set.Uint(8)
+			d.spans = appendSpan(d.spans, span{low, low + set.Uint(8), offset})
+		}
+	}
+}
+
+// record returns the body of a record that starts with its length, inflating just enough for it.
+func record(s *module.Stream, offset uint64) (body memory.Cursor, offsetSize int) {
+	const longestLength = 12
+	c := memory.At(s.Prefix(offset+longestLength), offset)
+	length, offsetSize := c.Length()
+	if c.Failed() || length > s.Size() {
+		c.Fail()
+		return c, offsetSize
+	}
+	c = memory.At(s.Prefix(c.Pos()+length), c.Pos())
+	return c.Sub(length), offsetSize
+}
+
+// open returns a cursor for something of unknown length, which may be up to limit bytes.
+func open(s *module.Stream, offset, limit uint64) memory.Cursor {
+	data := s.Prefix(offset + limit)
+	return memory.At(data[:min(uint64(len(data)), offset+limit)], offset)
+}

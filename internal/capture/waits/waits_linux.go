@@ -1,0 +1,191 @@
+package waits
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/gpu"
+	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// maxHolders bounds the processes that one wait lists.
+const maxHolders = 64
+
+// A Scene is the tree in which waits are resolved. It is safe for concurrent use.
+type Scene struct {
+	root      int
+	processOf map[int]int   // by tid
+	children  map[int][]int // the living ones, by pid
+	dirs      map[int]string
+
+	inside, outside func() descriptors
+	pipes           sync.Map // of pipeEnd to func() report.Wait, as hundreds of processes may share one
+}
+
+// NewScene returns the scene of a sample. dirs holds, by pid, the folder in
+// /proc through which each living process is read.
+func NewScene(sample *procpoll.Sample, dirs map[int]string) *Scene {
+	s := &Scene{processOf: map[int]int{}, children: map[int][]int{}, dirs: dirs}
+	for i, p := range sample.Processes {
+		if i == 0 {
+			s.root = p.PID
+		}
+		for _, t := range p.Threads {
+			if t.State != 'Z' {
+				s.processOf[t.TID] = p.PID
+			}
+		}
+		if !p.Zombie {
+			s.children[p.PPID] = append(s.children[p.PPID], p.PID)
+		}
+	}
+	s.inside = sync.OnceValue(s.listInside)
+	s.outside = sync.OnceValue(s.listOutside)
+	return s
+}
+
+// A Process is what the waits of one process's threads are read from. It is not safe for concurrent use.
+type Process struct {
+	PID    int
+	Space  *module.Space
+	Memory *memory.Cache
+	// Outer maps the thread ids that the process sees to ours. It is nil when they are the same.
+	Outer map[int]int
+	// A futex in [GILStart, GILEnd) belongs to CPython's lock, which GILHolder holds.
+	GILStart, GILEnd uint64
+	GILHolder        int
+
+	names   map[uint64]string
+	sockets map[string]socket
+	fds     map[fdWait]report.Wait
+}
+
+// A call is one thread's system call.
+type call struct {
+	*Scene
+	*Process
+	procpoll.Syscall
+	frames []report.Frame
+}
+
+// Of returns the wait of thread t, whose stack is frames, or nil if it is not
+// known to wait. Confirmed says only that what was read passed every check.
+func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *report.Wait {
+	c := call{s, p, t.Syscall, frames}
+	arg := c.Args
+	if c.Name == "restart_syscall" { // a timed call that a stop has interrupted
+		switch {
+		case strings.Contains(t.Wchan, "futex"):
+			c.Name = "futex"
+		case strings.Contains(t.Wchan, "poll"):
+			c.Name = "poll"
+		default:
+			return &report.Wait{Kind: report.WaitSleep, Timed: true}
+		}
+	}
+	switch c.Name {
+	case "futex":
+		return c.futex()
+	case "futex_waitv", "futex_wait", "semop", "semtimedop", "msgrcv", "mq_timedreceive":
+		return &report.Wait{Kind: report.WaitEvent, Object: c.Name, Timed: c.Name != "semop" && c.Name != "msgrcv"}
+	case "nanosleep":
+		return c.sleep(arg[0], false)
+	case "clock_nanosleep":
+		return c.sleep(arg[2], arg[1] != 0)
+	case "pause", "rt_sigsuspend":
+		return &report.Wait{Kind: report.WaitSignal}
+	case "rt_sigtimedwait":
+		return &report.Wait{Kind: report.WaitSignal, Timed: arg[2] != 0}
+	case "wait4":
+		return c.child(int(int32(arg[0])))
+	case "waitid":
+		return c.child(c.waitidTarget())
+	case "read", "readv", "pread64", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4":
+		return c.descriptor(fdWait{int(int32(arg[0])), reading})
+	case "write", "writev", "pwrite64", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect":
+		return c.descriptor(fdWait{int(int32(arg[0])), writing})
+	case "open":
+		return c.open(arg[0])
+	case "openat":
+		return c.open(arg[1])
+	case "flock", "fcntl":
+		return c.fileLock()
+	case "poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2":
+		return c.poll()
+	case "ioctl":
+		target := c.link(int(int32(arg[0])))
+		name, waits := gpu.Ioctl(target, arg[1])
+		if waits {
+			return &report.Wait{Kind: report.WaitGPU, Object: name}
+		}
+		return &report.Wait{Kind: report.WaitFile, Object: strings.TrimSpace(name+" ioctl") + " on " + target}
+	}
+	return nil
+}
+
+func (c call) sleep(timespec uint64, absolute bool) *report.Wait {
+	wait := &report.Wait{Kind: report.WaitSleep, Timed: true}
+	seconds, err := c.Memory.Uint64(timespec)
+	nanoseconds, _ := c.Memory.Uint64(timespec + 8)
+	if err == nil && !absolute && seconds < 1<<32 && nanoseconds < 1e9 {
+		wait.Length = report.Seconds(time.Duration(seconds*1e9 + nanoseconds).Seconds())
+	}
+	return wait
+}
+
+// child returns the wait for one child, or for any if pid is not one.
+func (c call) child(pid int) *report.Wait {
+	children := c.children[c.PID]
+	for _, child := range children {
+		if child == pid && c.Outer == nil {
+			children = []int{pid}
+			break
+		}
+	}
+	whole := len(children) > 0 && len(children) <= maxHolders
+	return &report.Wait{Kind: report.WaitChild, Processes: children[:min(len(children), maxHolders)], Confirmed: whole}
+}
+
+func (c call) waitidTarget() int {
+	const byPID, byPIDFD = 1, 3
+	switch id := int(int32(c.Args[1])); c.Args[0] {
+	case byPID:
+		return id
+	case byPIDFD:
+		return c.pidOfFD(id)
+	}
+	return -1
+}
+
+// open returns the wait of a thread that opens a FIFO, or a file on a stuck mount.
+func (c call) open(path uint64) *report.Wait {
+	name, _ := c.Memory.CString(path, 4096)
+	return &report.Wait{Kind: report.WaitFile, Object: "the opening of " + name}
+}
+
+// under reports whether the call that sleeps holds any of the words: its frames
+// in libc, or the next few. Further out, a name says nothing about this wait.
+func (c call) under(words ...string) bool {
+	const pastLibc = 3
+	outside := 0
+	for _, frame := range c.frames {
+		if !isLibc(frame.Module) {
+			outside++
+		} else if outside > 0 {
+			break
+		}
+		if outside > pastLibc {
+			break
+		}
+		for _, word := range words {
+			if strings.Contains(frame.Function, word) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,113 @@
+// Package load reads saved reports: JSON files, logs with embedded blocks, and
+// logs with the raw dump of hangwatch_alarm.
+package load
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/deliver/embedded"
+	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// headSize is how much of a file decides what kind it is.
+const headSize = 4 << 10
+
+// Files returns the one report in the files, or all of them merged. "-" is stdin.
+func Files(ctx context.Context, paths []string) (*report.Report, error) {
+	var reports []*report.Report
+	var gaps []report.Gap
+	for _, path := range paths {
+		found, damaged, err := file(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, found...)
+		for _, err := range damaged {
+			gaps = append(gaps, report.Gap{Source: "embedded_report", Reason: path + ": " + err.Error(), Remedy: "download the raw log, whole"})
+		}
+	}
+	result := reports[0]
+	if len(reports) > 1 || len(gaps) > 0 && result.Rank != nil {
+		result = diagnose.Merge(reports)
+	}
+	result.Gaps = append(gaps, result.Gaps...)
+	return result, nil
+}
+
+func file(ctx context.Context, path string) (reports []*report.Report, damaged []error, err error) {
+	in := os.Stdin
+	if path != "-" {
+		if in, err = os.Open(path); err != nil {
+			return nil, nil, err
+		}
+		defer in.Close()
+	}
+	head := make([]byte, headSize)
+	n, err := io.ReadFull(in, head)
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, nil, err
+	}
+	whole := io.MultiReader(bytes.NewReader(head[:n]), in)
+	if isJSON(head[:n]) {
+		var r *report.Report
+		if r, err = report.ReadJSON(whole); err == nil {
+			reports = append(reports, r)
+		}
+	} else {
+		reports, damaged, err = fromLog(ctx, whole)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return reports, damaged, nil
+}
+
+// isJSON also holds for an empty file, of which the JSON reader has the better words.
+func isJSON(head []byte) bool {
+	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
+	// A log may start with a brace too, as those of "go test -json" and Docker do.
+	line, _, whole := bytes.Cut(text, []byte("\n"))
+	isLog := whole && json.Valid(line) && !bytes.Contains(line, []byte(`"schema"`))
+	return len(text) == 0 && len(head) < headSize || bytes.HasPrefix(text, []byte("{")) && !isLog
+}
+
+// fromLog reads the log once, for both kinds of content, as it may be a pipe.
+func fromLog(ctx context.Context, log io.Reader) (reports []*report.Report, damaged []error, err error) {
+	copied, copier := io.Pipe()
+	var dumps []*shim.Dump
+	dumpsErr := make(chan error)
+	go func() {
+		var err error
+		dumps, err = shim.FindDumps(copied)
+		_ = copied.CloseWithError(err)
+		dumpsErr <- err
+	}()
+	reports, damaged, err = embedded.Find(io.TeeReader(log, copier))
+	_ = copier.Close()
+	if dumpsErr := <-dumpsErr; err == nil {
+		err = dumpsErr
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	// A wrapped program that armed its own alarm has both; the wrapper saw only its exit.
+	if len(dumps) > 0 && (len(reports) == 0 || len(reports) == 1 && reports[0].Outcome == report.OutcomeExited) {
+		reports, err = fromDumps(ctx, dumps)
+	}
+	switch {
+	case err != nil || len(reports) > 0:
+	case len(damaged) > 0:
+		err = damaged[0]
+	default:
+		err = errors.New("it is no JSON report, and holds neither a block from --embed nor a dump from hangwatch_alarm")
+	}
+	return reports, damaged, err
+}

@@ -1,0 +1,103 @@
+// Package stdio reads, from a process's memory, the text that it has printed
+// but not yet written out. That is often the last line before a hang.
+package stdio
+
+import (
+	"encoding/binary"
+	"path"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+)
+
+// MaxText is how many bytes are kept, from the end.
+const MaxText = 4 << 10
+
+// maxBuffer is the size above which a buffer's bounds are taken for garbage.
+const maxBuffer = 1 << 30
+
+// Unflushed returns what waits in the buffers of stdout, std::cout, stderr and
+// std::clog, in that order. A stream that fails a check adds nothing.
+func Unflushed(space *module.Space, mem *memory.Cache) string {
+	// The program comes first: a copy relocation moves a library's variable there.
+	modules := append([]*module.Module{space.Executable()}, space.Modules(isRuntime)...)
+	var text []byte
+	for _, stream := range []struct {
+		symbol string
+		locate func(mem *memory.Cache, addr uint64) (span, bool)
+	}{
+		{"stdout", cStream},
+		{"_ZSt4cout", cppStream},
+		{"stderr", cStream},
+		{"_ZSt4clog", cppStream},
+	} {
+		for _, m := range modules {
+			if m == nil {
+				continue
+			}
+			addr, _, ok := m.Symbol(stream.symbol)
+			if !ok {
+				continue
+			}
+			if s, ok := stream.locate(mem, addr); ok {
+				text = append(text, s.read(mem)...)
+				break
+			}
+		}
+	}
+	return Tail(text)
+}
+
+// Tail returns at most the last [MaxText] bytes, starting with a whole character.
+func Tail(text []byte) string {
+	text = text[max(len(text)-MaxText, 0):]
+	for cut := 1; cut < utf8.UTFMax && len(text) > 0 && !utf8.RuneStart(text[0]); cut++ {
+		text = text[1:]
+	}
+	return string(text)
+}
+
+func isRuntime(file string) bool {
+	name := path.Base(file)
+	for _, prefix := range []string{"libc.", "libc-2.", "ld-musl-", "libstdc++."} {
+		if strings.HasPrefix(name, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// A span is the part of a buffer that has not been written.
+type span struct{ start, end uint64 }
+
+// within reports whether the span can be part of the buffer [start, end).
+func (s span) within(start, end uint64) bool {
+	return start <= s.start && s.start <= s.end && s.end <= end && end-start <= maxBuffer
+}
+
+func (s span) read(mem *memory.Cache) []byte {
+	size := min(s.end-s.start, MaxText)
+	text, err := mem.Bytes(s.end-size, int(size))
+	if err != nil {
+		return nil
+	}
+	return text
+}
+
+// A record is the bytes of a C structure.
+type record []byte
+
+func (r record) word(offset int) uint64 { return binary.LittleEndian.Uint64(r[offset:]) }
+func (r record) int32(offset int) int32 { return int32(binary.LittleEndian.Uint32(r[offset:])) }
+
+// follow reads the structure that the pointer at addr points to.
+func follow(mem *memory.Cache, addr uint64, size int) (record, bool) {
+	target, err := mem.Uint64(addr)
+	if err != nil {
+		return nil, false
+	}
+	data, err := mem.Bytes(target, size)
+	return data, err == nil
+}

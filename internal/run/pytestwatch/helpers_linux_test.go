@@ -1,0 +1,169 @@
+package pytestwatch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/xml"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/testprog"
+)
+
+// python has pytest, xdist and pytest-timeout. The variable is for trying other versions of them.
+var python = cmp.Or(os.Getenv("HANGWATCH_TEST_PYTEST"), "/usr/bin/python3")
+
+// built is the folder of the programs that all tests share.
+var built string
+
+func TestMain(m *testing.M) {
+	var err error
+	if built, err = os.MkdirTemp("", "pytestwatch"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(built)
+	m.Run()
+}
+
+var build = sync.OnceValue(func() error {
+	gcc := []string{"gcc", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "testdata/doorbell.c", "-o"}
+	for _, argv := range [][]string{
+		{"go", "build", "-buildvcs=false", "-o", built + "/hangwatch", "../../../cmd/hangwatch"},
+		slices.Concat(gcc, []string{built + "/doorbell"}),
+		slices.Concat(gcc, []string{built + "/doorbell.so", "-shared", "-fPIC"}),
+	} {
+		if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%v: %w\n%s", argv, err, out)
+		}
+	}
+	return nil
+})
+
+var hasPytest = sync.OnceValue(func() bool {
+	return exec.Command(python, "-c", "import pytest, xdist, pytest_timeout").Run() == nil
+})
+
+// A session is one run of pytest, in a folder of its own, on testdata/cases.py.
+type session struct {
+	t   *testing.T
+	dir string
+	cmd *exec.Cmd
+}
+
+// newSession makes the test parallel. cases names the Python tests to run, in order.
+func newSession(t *testing.T, cases string, args ...string) *session {
+	t.Helper()
+	t.Parallel()
+	testprog.Tool(t, "gcc")
+	if !hasPytest() {
+		testprog.Missing(t, python+" lacks pytest, pytest-xdist or pytest-timeout")
+	}
+	require.NoError(t, build())
+	s := &session{t: t, dir: t.TempDir()}
+	source, err := os.ReadFile("testdata/cases.py")
+	require.NoError(t, err)
+	s.write("cases.py", string(source))
+	plugin, err := filepath.Abs("../../../python")
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testprog.Patience)
+	t.Cleanup(cancel)
+	args = append([]string{"-m", "pytest", "-p", "pytest_hangwatch", "--junitxml=junit.xml"}, args...)
+	for name := range strings.FieldsSeq(cases) {
+		args = append(args, "cases.py::"+name)
+	}
+	s.cmd = exec.CommandContext(ctx, python, args...)
+	s.cmd.Dir, s.cmd.SysProcAttr, s.cmd.WaitDelay = s.dir, &syscall.SysProcAttr{Setsid: true}, testprog.Patience
+	s.cmd.Env = []string{
+		"PATH=/usr/bin:/bin", "TMPDIR=" + s.dir, "PYTHONPATH=" + plugin, "PYTHONPYCACHEPREFIX=" + built + "/cache",
+		"HANGWATCH_BIN=" + built + "/hangwatch", "DOORBELL=" + built + "/doorbell", "DOORBELL_LIBRARY=" + built + "/doorbell.so",
+	}
+	return s
+}
+
+func (s *session) write(name, text string) {
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
+}
+
+func (s *session) setenv(entries ...string) *session {
+	s.cmd.Env = append(s.cmd.Env, entries...)
+	return s
+}
+
+type result struct {
+	status         int
+	stdout, stderr string
+	// failures has the text of each case that junit.xml fails, and passed the names of the rest.
+	failures map[string]string
+	passed   []string
+}
+
+// run also checks that nothing of the session outlives it.
+func (s *session) run() result {
+	s.t.Helper()
+	var stdout, stderr bytes.Buffer
+	if s.cmd.Stdout == nil {
+		s.cmd.Stdout = &stdout
+	}
+	s.cmd.Stderr = &stderr
+	err := s.cmd.Run()
+	require.NotErrorIs(s.t, err, exec.ErrWaitDelay, "something holds pytest's output open")
+	require.NotNil(s.t, s.cmd.ProcessState, err)
+	r := result{status: s.cmd.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String(), failures: map[string]string{}}
+	s.t.Logf("status %d\n%s%s", r.status, r.stdout, r.stderr)
+	testprog.Until(s.t, "the session's processes have gone", func() bool { return !s.hasProcesses() })
+
+	var junit struct {
+		Cases []struct {
+			Name     string   `xml:"name,attr"`
+			Failures []string `xml:"failure"`
+			Errors   []string `xml:"error"`
+		} `xml:"testsuite>testcase"`
+	}
+	if text, err := os.ReadFile(filepath.Join(s.dir, "junit.xml")); err == nil {
+		require.NoError(s.t, xml.Unmarshal(text, &junit))
+	}
+	for _, c := range junit.Cases {
+		if texts := append(c.Failures, c.Errors...); len(texts) > 0 {
+			r.failures[c.Name] += strings.Join(texts, "\n")
+		} else {
+			r.passed = append(r.passed, c.Name)
+		}
+	}
+	return r
+}
+
+func (s *session) hasProcesses() bool {
+	pids, _ := procfile.Numbers("/proc", procfile.MaxPID)
+	return slices.ContainsFunc(pids, func(pid int) bool {
+		dir, _ := os.Readlink(procfile.Dir(pid) + "/cwd")
+		return dir == s.dir
+	})
+}
+
+// A typist stands at pdb's prompt, and answers each only after a test's limit has passed.
+type typist struct {
+	screen   []byte
+	keyboard *os.File
+	answered int
+}
+
+func (p *typist) Write(text []byte) (int, error) {
+	p.screen = append(p.screen, text...)
+	for ; p.answered < bytes.Count(p.screen, []byte("(Pdb) ")); p.answered++ {
+		time.AfterFunc(2*time.Second, func() { _, _ = p.keyboard.WriteString("continue\n") })
+	}
+	return len(text), nil
+}

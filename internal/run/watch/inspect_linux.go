@@ -1,0 +1,149 @@
+package watch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/capture"
+	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// Inspect reports on a running tree, which goes on running.
+func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report, error) {
+	cfg := Config{Capture: opts.Capture}
+	if err := cfg.Check(); err != nil {
+		return nil, err
+	}
+	pid, err := readable(pid)
+	if err != nil {
+		return nil, err
+	}
+	o := newObserver(opts.KernelLog, opts.Sysfs, cfg.Capture)
+	defer o.close()
+	o.tree.Root, o.tree.Marker = pid, opts.Marker
+	o.keep = func(p *procpoll.Process) bool {
+		return p.PID == pid || p.PID != os.Getpid() && (opts.Keep == nil || opts.Keep(p.PID, p.Started))
+	}
+	how := capture.Options{Mode: capture.Gentle, OwnShim: opts.OwnShim}
+	if opts.Final {
+		how.Mode = capture.Final
+	}
+	if opts.SpareRoot {
+		how.Spared = pid
+	}
+	if opts.Final || opts.OwnShim {
+		o.shim, _ = shim.Listen(shim.NewID())
+	}
+	if opts.Sample > 0 {
+		for _, before := range append(lookoutTimes(2*opts.Sample), 0) {
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Until(o.start.Add(opts.Sample - before))):
+				if before != 0 {
+					o.lookOut()
+				}
+			}
+		}
+	}
+	if opts.Gate != nil {
+		select {
+		case <-ctx.Done():
+		case <-opts.Gate:
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+
+	rep := o.newReport(nil, report.OutcomeSnapshot)
+	rep.Test = opts.Test
+	result := o.capture(ctx, rep, how, opts.Sample > 0)
+	result.Release()
+	if len(rep.Processes) == 0 || rep.Processes[0].PID != pid {
+		return nil, fmt.Errorf("process %d exited before its snapshot", pid)
+	}
+	rep.Command = rep.Processes[0].Argv
+	if opts.Goroutine != 0 {
+		focus(rep, opts.Goroutine)
+	}
+	environ, _ := within(shortWindow, func() []string {
+		text, _ := procfile.Read(procfile.Dir(pid) + "/environ")
+		return procfile.Strings(text)
+	})
+	o.conclude(ctx, rep, environ, result.Devices)
+	if opts.Limit != nil { // only now, as the kernel log is still that of a tree which ran before we looked
+		rep.Outcome, rep.Limit, rep.ExitCode = report.OutcomeTimeout, opts.Limit, opts.ExitCode
+	}
+	if opts.GPUDebugger {
+		askDebugger(ctx, rep)
+		diagnose.Report(rep)
+	}
+	if opts.OnHang != "" {
+		runHook(ctx, rep, opts.OnHang, "", os.Environ())
+	}
+	return rep, nil
+}
+
+// focus marks a test's goroutine in this very process, and leaves out the
+// threads that run only the inspection or Go's scheduler, which the inspection keeps busy.
+func focus(rep *report.Report, goroutine int) {
+	p := &rep.Processes[0]
+	i := slices.IndexFunc(p.Threads, func(t report.Thread) bool { return t.Goroutine == goroutine })
+	if i < 0 {
+		return
+	}
+	p.Threads[i].RunsTest = true
+	module := strings.TrimSuffix(reflect.TypeFor[Config]().PkgPath(), "internal/run/watch")
+	p.Threads = slices.DeleteFunc(p.Threads, func(t report.Thread) bool {
+		has := func(is func(report.Frame) bool) bool { return slices.ContainsFunc(t.Frames, is) }
+		if t.RunsTest || has(func(f report.Frame) bool { return f.User }) {
+			return false
+		}
+		if a := t.Activity; len(t.Frames) == 0 { // one that slipped away between two looks is neither stuck nor spinning
+			return t.TID != 0 && a.Still == 0 && (a.Load < 0.9 || a.Window < report.SecondsOf(DefaultSample/2))
+		}
+		inC := has(func(f report.Frame) bool { return f.Function == "runtime.cgocall" })
+		awaitsChild := t.Wait != nil && len(t.Wait.Processes) > 0 && !slices.Contains(t.Wait.Processes, p.PID)
+		schedules := t.TID != 0 && !inC && !awaitsChild && has(func(f report.Frame) bool { return f.Language == "go" })
+		return schedules || has(func(f report.Frame) bool { return strings.HasPrefix(f.Function, module) })
+	})
+	if !slices.ContainsFunc(rep.Processes, func(p report.Process) bool {
+		return slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.StackError != "" })
+	}) {
+		rep.Gaps = slices.DeleteFunc(rep.Gaps, func(g report.Gap) bool { return g.Source == "stacks" })
+	}
+}
+
+// readable returns the process that id is, or is a thread of, if its memory may be read.
+func readable(id int) (pid int, err error) {
+	status := procfile.ReadStatus(procfile.Dir(id))
+	if id <= 0 || status.TGID == 0 {
+		return 0, fmt.Errorf("there is no process %d here: check the pid, and that hangwatch runs in the same container", id)
+	}
+	tids, _ := procfile.Numbers(procfile.Dir(status.TGID)+"/task", 2)
+	if status.State == 'Z' && len(tids) <= 1 {
+		return 0, fmt.Errorf("process %d has exited, and waits to be reaped: attach to its parent", id)
+	}
+	if status.State == 'Z' && len(tids) > 1 {
+		id = tids[0] + tids[1] - status.TGID // one that is not the leader
+	}
+	fd, err := unix.Open(procfile.Dir(id)+"/mem", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if os.IsPermission(err) {
+		return 0, fmt.Errorf("process %d may not be read (%w): %s", status.TGID, err, capture.DeniedRemedy())
+	}
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return status.TGID, nil
+}
