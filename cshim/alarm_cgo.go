@@ -20,9 +20,8 @@ static void return_alarm(void) { hw_call(rt_sigaction, HW_SIGALRM, &previous, 0,
 */
 import "C"
 
-func borrowAlarm() bool {
-	C.borrow_alarm()
-	return true
-}
+import "github.com/hangwatch/hangwatch/internal/run/watch"
 
-func returnAlarm() { C.return_alarm() }
+func init() {
+	watch.RegisterAlarm(func() { C.borrow_alarm() }, func() { C.return_alarm() })
+}

@@ -44,7 +44,7 @@ type Map struct {
 	BuildID string  `json:"build_id,omitempty"`
 }
 
-// A Thread is a thread of the kernel's, or a parked goroutine, whose TID is 0.
+// A Thread is a thread of the kernel's, or a parked goroutine or suspended asyncio task, whose TID is 0.
 type Thread struct {
 	TID  int    `json:"tid"`
 	Name string `json:"name"`
@@ -61,6 +61,8 @@ type Thread struct {
 	HoldsGIL bool     `json:"holds_gil,omitempty"`
 	// Goroutine is the id of the goroutine that it is, or that it runs.
 	Goroutine int `json:"goroutine,omitempty"`
+	// Task numbers the suspended asyncio task that it is, from 1 in each process.
+	Task int `json:"task,omitempty"`
 	// RunsTest marks the goroutine of the test that passed its limit, where that is known.
 	RunsTest bool `json:"runs_test,omitempty"`
 
@@ -72,10 +74,21 @@ type Thread struct {
 	CapturedBy string `json:"captured_by"`
 	// Frames is innermost first. Threads with equal stacks may share the slice.
 	Frames []Frame `json:"frames"`
+	// Locals holds the variables of the user's Python frames, under --locals.
+	Locals []Local `json:"locals,omitempty"`
 	// StackError says why the stack is missing or ends early.
 	StackError string `json:"stack_error,omitempty"`
 	// Samples says where a thread that kept running was found, commonest first.
 	Samples []Sample `json:"samples,omitempty"`
+}
+
+// A Local is an argument or a local variable of a frame.
+type Local struct {
+	// Frame is the index of its frame in [Thread.Frames].
+	Frame int    `json:"frame"`
+	Name  string `json:"name"`
+	// Value is short, and spelled as its language would.
+	Value string `json:"value"`
 }
 
 // Activity is what a thread did shortly before the capture.
@@ -89,53 +102,6 @@ type Activity struct {
 	// Still is how long it is known not to have run at all.
 	Still Seconds `json:"still"`
 }
-
-// A Wait is what a sleeping thread waits for.
-type Wait struct {
-	Kind WaitKind `json:"kind"`
-	// Object names it: a lock's symbol, a path, an address, a goroutine's wait reason.
-	Object string `json:"object,omitempty"`
-	// Holder is the thread that owns the lock, or whose end is awaited.
-	Holder int `json:"holder,omitempty"`
-	// Processes are those at the other end. Any thread of any of them may end the wait.
-	Processes []int `json:"processes,omitempty"`
-	// Outsiders describes those outside the tree that can end it too.
-	Outsiders []string `json:"outsiders,omitempty"`
-	// Lost explains why nobody can: the owner has exited, or stayed behind in a fork.
-	Lost string `json:"lost,omitempty"`
-	// Shared says that the object is in memory that other processes may share.
-	Shared bool `json:"shared,omitempty"`
-	// Timed waits end by themselves.
-	Timed bool `json:"timed,omitempty"`
-	// Length is that of a sleep, where it could be read.
-	Length Seconds `json:"length,omitempty"`
-	// Confirmed says that the thread did not run while the rest was read, and
-	// that what was read passed every check.
-	Confirmed bool `json:"confirmed,omitempty"`
-}
-
-// WaitKind is the class of a [Wait].
-type WaitKind string
-
-// The kinds of wait.
-const (
-	WaitLock      WaitKind = "lock"       // a mutex, an rwlock or a runtime's own lock
-	WaitGIL       WaitKind = "gil"        // CPython's interpreter lock
-	WaitJoin      WaitKind = "join"       // another thread's end
-	WaitEvent     WaitKind = "event"      // a condition variable, semaphore, channel or other futex
-	WaitBarrier   WaitKind = "barrier"    // every other member's arrival
-	WaitChild     WaitKind = "child"      // a child process's end
-	WaitPipeRead  WaitKind = "pipe-read"  // data or the end of a pipe
-	WaitPipeWrite WaitKind = "pipe-write" // room in a pipe
-	WaitFileLock  WaitKind = "file-lock"  // flock or fcntl
-	WaitStdin     WaitKind = "stdin"      // an answer on standard input or the terminal
-	WaitSocket    WaitKind = "socket"     // a peer
-	WaitFile      WaitKind = "file"       // any other file or device
-	WaitPoll      WaitKind = "poll"       // any of several descriptors
-	WaitSleep     WaitKind = "sleep"      // time to pass
-	WaitSignal    WaitKind = "signal"     // pause and its kin
-	WaitGPU       WaitKind = "gpu"        // a KFD or DRM wait
-)
 
 // A Frame is one call of a stack. An inlined call, a Python call and a Go call are frames too.
 type Frame struct {
@@ -162,6 +128,8 @@ type Frame struct {
 	Omitted int `json:"omitted,omitempty"`
 	// Source is the text of the line, kept for the culprit's frame.
 	Source string `json:"source,omitempty"`
+	// Calls names the function that its call instruction leads to, where the frame above has no name.
+	Calls string `json:"calls,omitempty"`
 }
 
 // A Sample is a place where a running thread was found, and how often.

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hangwatch/hangwatch/internal/gpu"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -50,6 +51,9 @@ type Config struct {
 	DebugAgent bool
 	// GPUDebugger asks rocgdb or cuda-gdb for the running kernels at a limit.
 	GPUDebugger bool
+	// GPUDump arms CUDA's own core dump, and reads it at a limit or after a GPU
+	// fault. A GPU fault then always fails the run.
+	GPUDump bool
 	// RerunTraced runs the command once more, with GPU tracing, after a hang or a GPU fault.
 	RerunTraced bool
 	// OnHang is a shell command to run at a limit, while the tree still lives.
@@ -59,6 +63,18 @@ type Config struct {
 	// OnReport is given the report of every run that started, before Run
 	// returns. It is the way to the stacks of a crash or of a cancelled run.
 	OnReport func(*report.Report)
+}
+
+func (c Config) internal() watch.Config {
+	return watch.Config{
+		Timeout: c.Timeout, Idle: c.Idle, TestTimeout: c.TestTimeout, FailOnDeadlock: c.FailOnDeadlock,
+		Poll: c.Poll, Heartbeat: c.Heartbeat, Signal: c.Signal, KillAfter: c.KillAfter,
+		NoShim: c.NoShim, RerunTraced: c.RerunTraced, OnReport: c.OnReport,
+		Evidence: watch.Evidence{
+			Capture: c.Capture, KernelLog: c.KernelLog, OnHang: c.OnHang,
+			GPU: gpu.Options{Sysfs: c.Sysfs, Dump: c.GPUDump, Debugger: c.GPUDebugger, Agent: c.DebugAgent},
+		},
+	}
 }
 
 // A HangError says that a limit or a deadlock ended the command.
@@ -76,7 +92,7 @@ func (e *HangError) Error() string { return e.Report.Text() }
 //
 // Run changes nothing that the process shares, so tests may call it in parallel.
 func Run(ctx context.Context, cmd *exec.Cmd, cfg Config) error {
-	rep, err := watch.Run(ctx, cmd, watch.Config(cfg), nil)
+	rep, err := watch.Run(ctx, cmd, cfg.internal(), nil)
 	switch {
 	case rep == nil, rep.Outcome == report.OutcomeExited, rep.Outcome == report.OutcomeSignaled:
 		return err

@@ -14,11 +14,7 @@ import (
 func attach(args []string) (int, error) {
 	f, opts := newFlags(os.Stdout), watch.InspectOptions{Sample: watch.DefaultSample}
 	f.duration(&opts.Sample, "sample")
-	f.StringVar(&opts.Capture, "capture", "", "")
-	f.StringVar(&opts.KernelLog, "kmsg", "", "")
-	f.StringVar(&opts.Sysfs, "sysfs", "", "")
-	f.BoolVar(&opts.GPUDebugger, "gpu-debugger", false, "")
-	f.StringVar(&opts.OnHang, "on-hang", "", "")
+	f.evidence(&opts.Evidence)
 	operands, err := f.operands(args)
 	if err != nil {
 		return 0, err
@@ -33,7 +29,7 @@ func attach(args []string) (int, error) {
 	if opts.Capture == "shim" {
 		return 0, usageError("attach sends no signal, so it cannot use --capture shim")
 	}
-	if err := checkPaths(opts.KernelLog, opts.Sysfs); err != nil {
+	if err := checkPaths(opts.KernelLog, opts.GPU.Sysfs); err != nil {
 		return 0, err
 	}
 	r, err := watch.Inspect(context.Background(), pid, opts)

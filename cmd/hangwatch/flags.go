@@ -9,6 +9,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/internal/run/relay"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 )
 
 // flags is a flag set with the report flags, which every subcommand takes.
@@ -36,6 +38,21 @@ func newFlags(textOutput *os.File) *flags {
 	f.BoolVar(&f.publisher.Embed, "embed", false, "")
 	f.publisher.Color = os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && relay.IsTerminal(textOutput)
 	return f
+}
+
+// evidence adds the flags that a run and attach share.
+func (f *flags) evidence(e *watch.Evidence) {
+	f.StringVar(&e.Capture, "capture", "", "")
+	f.StringVar(&e.KernelLog, "kmsg", "", "")
+	f.StringVar(&e.GPU.Sysfs, "sysfs", "", "")
+	f.BoolVar(&e.GPU.Debugger, "gpu-debugger", false, "")
+	f.StringVar(&e.OnHang, "on-hang", "", "")
+	f.BoolVar(&e.Locals, "locals", false, "")
+	f.Func("mine", "", func(dir string) error {
+		path, err := filepath.Abs(dir)
+		e.Mine = append(e.Mine, path)
+		return err
+	})
 }
 
 // parse stops at the first word that is no flag.

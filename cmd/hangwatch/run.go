@@ -10,11 +10,13 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/internal/run/repeat"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
@@ -48,20 +50,22 @@ func parseRunFlags(args []string) (*runFlags, error) {
 	f.duration(&cfg.Idle, "idle")
 	f.duration(&cfg.TestTimeout, "test-timeout")
 	f.duration(&cfg.Poll, "poll")
+	f.duration(&cfg.Heartbeat, "heartbeat")
+	f.Func("progress", "", func(text string) (err error) {
+		cfg.Progress, err = regexp.Compile(text)
+		return err
+	})
 	f.duration(&cfg.KillAfter, "kill-after")
 	f.Func("signal", "", func(text string) (err error) {
 		cfg.Signal, err = parseSignal(text)
 		return err
 	})
 	f.BoolVar(&cfg.FailOnDeadlock, "fail-on-deadlock", false, "")
-	f.StringVar(&cfg.Capture, "capture", "", "")
 	f.BoolVar(&cfg.NoShim, "no-shim", false, "")
-	f.StringVar(&cfg.KernelLog, "kmsg", "", "")
-	f.StringVar(&cfg.Sysfs, "sysfs", "", "")
-	f.BoolVar(&cfg.DebugAgent, "debug-agent", false, "")
-	f.BoolVar(&cfg.GPUDebugger, "gpu-debugger", false, "")
+	f.evidence(&cfg.Evidence)
+	f.BoolVar(&cfg.GPU.Dump, "gpu-dump", false, "")
+	f.BoolVar(&cfg.GPU.Agent, "debug-agent", false, "")
 	f.BoolVar(&cfg.RerunTraced, "rerun-traced", false, "")
-	f.StringVar(&cfg.OnHang, "on-hang", "", "")
 	f.IntVar(&f.runs, "repeat", 1, "")
 	f.IntVar(&f.jobs, "jobs", 1, "")
 	f.BoolVar(&f.version, "version", false, "")
@@ -91,7 +95,7 @@ func parseRunFlags(args []string) (*runFlags, error) {
 	case f.given("jobs") && !f.given("repeat"):
 		return nil, usageError("--jobs needs --repeat")
 	}
-	return f, errors.Join(cfg.Check(), checkPaths(cfg.KernelLog, cfg.Sysfs))
+	return f, errors.Join(cfg.Check(), checkPaths(cfg.KernelLog, cfg.GPU.Sysfs))
 }
 
 func run(args []string) (int, error) {
@@ -128,8 +132,8 @@ func run(args []string) (int, error) {
 
 func runOnce(f *runFlags, signals <-chan os.Signal) (*report.Report, error) {
 	host := &watch.Host{Signals: signals, KeepsReports: f.publisher.Wanted(), Copier: []string{"/proc/self/exe", copyCommand}}
-	host.Publish = func(r *report.Report, stage watch.Stage) string {
-		if stage == watch.Final && f.publisher.Wanted() {
+	host.Publish = func(r *report.Report, stage publish.Stage) string {
+		if stage == publish.Final && f.publisher.Wanted() {
 			surviveClosedStdout()
 		}
 		return f.publisher.Stage(r, stage)
@@ -163,7 +167,7 @@ func runRepeatedly(f *runFlags, args []string, signals <-chan os.Signal) (*repor
 	r, err := repeat.Run(repeat.Options{
 		Runs: f.runs, Jobs: f.jobs, Signals: signals, Patience: cmp.Or(f.cfg.Timeout, f.cfg.Idle),
 		Argv:    func(path string) []string { return slices.Concat([]string{os.Args[0], "--" + oneRunFlag, path}, args) },
-		Publish: func(r *report.Report) string { return f.publisher.Stage(r, watch.Final) },
+		Publish: func(r *report.Report) string { return f.publisher.Stage(r, publish.Final) },
 	})
 	if broken, ok := errors.AsType[*repeat.StatusError](err); ok && broken.Status > 0 {
 		err = exitError{err, broken.Status}

@@ -56,6 +56,10 @@ type Options struct {
 	Earlier []*procpoll.Sample
 	// Burst asks for several looks at the threads that keep running.
 	Burst bool
+	// Mine lists folders whose code is the user's, whatever the rules say.
+	Mine []string
+	// Locals asks for the variables of the user's Python frames.
+	Locals bool
 	// Crash is a thread that waits in the shim. It is released as early as can be.
 	Crash *shim.Crash
 }

@@ -3,15 +3,12 @@ package capture
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/binary/symbolize"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
-	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -36,9 +33,7 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 	defer cancel()
 	symbolizer := symbolize.New(symbolize.Options{NoLines: mode == Unnoticed})
 	described := symbolizer.Stacks(ctx, stacks.list)
-	for _, frames := range described {
-		markUser(frames)
-	}
+	markStacks(targets, stacks.list, described)
 	for _, t := range targets {
 		for i := range t.threads {
 			th := &t.threads[i]
@@ -46,7 +41,7 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 			for j, l := range th.looks {
 				if views[j] = described[order[j]]; l.python != nil {
 					views[j] = l.python.Merge(views[j], l.frames)
-					markUser(views[j])
+					t.markUser(views[j])
 				}
 			}
 			order = order[len(th.looks):]
@@ -66,7 +61,7 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 		}
 		if t.python != nil && t.python.Threads[th.inner] != nil {
 			th.Frames = t.python.Threads[th.inner].Merge(nil, nil)
-			markUser(th.Frames)
+			t.markUser(th.Frames)
 		}
 		return
 	}
@@ -122,56 +117,4 @@ func (t *target) withoutShim(frames []unwind.Frame) []unwind.Frame {
 		return frames[end+1:]
 	}
 	return frames
-}
-
-// addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.
-func (t *target) addGoroutines() {
-	if len(t.goroutines) == 0 {
-		return
-	}
-	byInner := map[int]*thread{}
-	for i := range t.threads {
-		byInner[t.threads[i].inner] = &t.threads[i]
-	}
-	for _, g := range t.goroutines {
-		if th := byInner[g.TID]; th != nil {
-			th.Goroutine = g.ID
-			if len(th.looks) == 0 && g.Frames != nil {
-				reason, _ := t.whyNoStack(th)
-				th.looks = []look{{by: RouteProc, err: errors.New("no C frames: " + reason)}}
-			}
-			for j := range th.looks {
-				th.looks[j].frames = goroutine.Splice(th.looks[j].frames, g)
-			}
-		}
-	}
-	for _, g := range t.goroutines {
-		if g.System || byInner[g.TID] != nil || g.Frames == nil {
-			continue
-		}
-		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, State: "R"}
-		if g.State == "waiting" {
-			parked.State, parked.Wait = "S", goroutineWait(g.WaitReason)
-		}
-		t.process.Threads = append(t.process.Threads, parked)
-		t.threads = append(t.threads, thread{looks: []look{{by: RouteProc, frames: g.Frames}}})
-	}
-	for i := range t.threads { // the appends have moved them
-		t.threads[i].Thread = &t.process.Threads[i]
-	}
-}
-
-func goroutineWait(reason string) *report.Wait {
-	wait := &report.Wait{Kind: report.WaitEvent, Object: reason}
-	switch {
-	case reason == "sleep":
-		wait.Kind, wait.Timed = report.WaitSleep, true
-	case reason == "IO wait":
-		wait.Kind = report.WaitPoll
-	case strings.Contains(reason, "Mutex"):
-		wait.Kind = report.WaitLock
-	case strings.Contains(reason, "WaitGroup"):
-		wait.Kind = report.WaitJoin
-	}
-	return wait
 }

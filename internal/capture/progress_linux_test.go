@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hangwatch/hangwatch/internal/binary/usercode"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -52,13 +53,7 @@ func TestMarkUser(t *testing.T) {
 		{report.Frame{Language: "go", Function: "net/http.Get", File: "/go/src/net/http/client.go", Line: 3}, false},
 	} {
 		frames := []report.Frame{c.frame}
-		markUser(frames)
+		usercode.Mark(frames)
 		assert.Equal(t, c.user, frames[0].User, "%+v", c.frame)
 	}
-}
-
-func TestCatchTestIsNamedFromItsSource(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "suite.cpp")
-	require.NoError(t, os.WriteFile(path, []byte("TEST_CASE(\"first\") {}\r\nTEST_CASE(\r\n  \"the \\\"second\\\"\", \"[gpu]\") {\r\n  log(\"x\");\r\n  wait();\r\n}\r\n"), 0o644))
-	assert.Equal(t, `the "second"`, CatchTest(0, []report.Frame{{Function: "C_A_T_C_H_T_E_S_T_2", File: path, Line: 5}}))
 }

@@ -17,9 +17,6 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/capture/waits"
-	"github.com/hangwatch/hangwatch/internal/lang/cpython"
-	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
-	"github.com/hangwatch/hangwatch/internal/lang/stdio"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
 )
@@ -42,6 +39,7 @@ func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Sce
 	}
 	mem := memory.NewCache(t.memory)
 	t.readRuntimes(mem)
+	t.readUnflushed(mem)
 	t.readSleepers(ctx)
 	t.readWaits(ctx, scene, mem)
 }
@@ -89,25 +87,6 @@ func (t *target) useMaps(maps []module.Mapping) {
 	if t.opts.Mode != Unnoticed {
 		t.process.Maps = t.space.Maps()
 	}
-}
-
-func (t *target) readRuntimes(mem *memory.Cache) {
-	var err error
-	if t.python, err = cpython.Read(t.space, mem); err != nil {
-		t.gap("python", err.Error(), "run it under a version that docs/languages.md lists, or use Python's faulthandler")
-	}
-	if t.goroutines, err = goroutine.Read(t.space, mem); err != nil {
-		t.gap("goroutines", err.Error(), "pass --signal QUIT to have the program print its own goroutines")
-	}
-	t.process.UnflushedOutput = unflushed(t.space, mem, t.python)
-}
-
-func unflushed(space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
-	text := stdio.Unflushed(space, mem)
-	if python != nil {
-		text = stdio.Tail([]byte(text + python.Unflushed(mem)))
-	}
-	return text
 }
 
 // readSleepers unwinds the threads that are in the kernel, from the two registers that /proc shows.
@@ -192,61 +171,6 @@ func stackKey(frames []unwind.Frame) string {
 		key = binary.AppendUvarint(key, flags)
 	}
 	return string(key)
-}
-
-func (t *target) readWaits(ctx context.Context, scene *waits.Scene, mem *memory.Cache) {
-	p := &waits.Process{PID: t.polled.PID, Space: t.space, Memory: mem, Outer: t.outer}
-	// Only a futex needs names to be told apart, and only those of its innermost calls.
-	var stacks stackSet
-	index := make([]int, len(t.threads))
-	for i := range t.threads {
-		th := &t.threads[i]
-		if t.python != nil && th.inner == t.python.GILHolder {
-			th.HoldsGIL, p.GILHolder = true, th.TID
-		}
-		var innermost []unwind.Frame
-		if len(th.looks) > 0 && (th.Syscall == "futex" || th.Syscall == "restart_syscall") {
-			innermost = th.looks[0].frames[:min(len(th.looks[0].frames), 8)]
-		}
-		index[i] = stacks.add(t.space, innermost)
-	}
-	if t.python != nil {
-		p.GILStart, p.GILEnd = t.python.GILStart, t.python.GILEnd
-	}
-	names := symbolize.New(symbolize.Options{NoLines: true}).Stacks(ctx, stacks.list)
-	mem.Reset()
-	for i := range t.threads {
-		if ctx.Err() != nil {
-			t.gap("waits", "there was no time to read what every thread waits for", "watch a smaller part of the tree")
-			return
-		}
-		if th := &t.threads[i]; th.State != "R" {
-			th.Wait = scene.Of(p, &th.polled, names[index[i]])
-		}
-	}
-}
-
-// confirmWaits runs after every process was read. Threads that have not run
-// since the sample were all in their waits at once, which is what proves a cycle.
-func (t *target) confirmWaits() {
-	for i := range t.threads {
-		th := &t.threads[i]
-		if th.Wait == nil || !th.Wait.Confirmed {
-			continue
-		}
-		// A pipe to itself is how a signal handler wakes a loop.
-		if t.maySignalItself && slices.Contains(th.Wait.Processes, t.polled.PID) {
-			th.Wait.Confirmed = false
-			continue
-		}
-		now, _ := t.syscall(th)
-		text, _ := procfile.Read(t.taskDir(th) + "/schedstat")
-		account, exact := procfile.ParseSchedstat(text)
-		if !exact {
-			account.Runs = procfile.ReadStatus(t.taskDir(th)).Switches
-		}
-		th.Wait.Confirmed = th.State == "S" && now.PC != 0 && now.Args == th.polled.Syscall.Args && account.Runs == th.polled.Runs
-	}
 }
 
 // A stackSet lists stacks, each once.

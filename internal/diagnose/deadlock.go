@@ -118,9 +118,9 @@ func (p *process) isCalm(stuck map[*thread]bool) bool {
 	return !slices.ContainsFunc(p.members, func(t *thread) bool {
 		switch t.wait.Kind {
 		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitSignal:
-			return t.wait.Timed && t.mood != idle
+			return t.wait.Timed && t.state != idle
 		}
-		return !stuck[t] && t.mood != idle
+		return !stuck[t] && t.state != idle
 	})
 }
 
@@ -128,7 +128,7 @@ func (p *process) isCalm(stuck map[*thread]bool) bool {
 func (t *thread) hearsOutsiders() bool {
 	switch t.wait.Kind {
 	case report.WaitEvent, report.WaitBarrier, report.WaitSignal:
-		return t.mood != idle && (t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait")
+		return t.state != idle && (t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait")
 	}
 	return false
 }

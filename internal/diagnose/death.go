@@ -93,7 +93,7 @@ func (g *graph) weighDeaths(f finding) finding {
 		oom.note("the rest then hung: " + f.Summary)
 		return oom
 	}
-	waits := len(f.culprits) == 1 && f.culprits[0].mood <= polling && f.Kind != report.Slow
+	waits := len(f.culprits) == 1 && f.culprits[0].state <= polling && f.Kind != report.Slow
 	for _, p := range g.processes {
 		d := p.Death
 		if !waits || d == nil || !IsCrash(d.Signal) || d.TID == 0 {

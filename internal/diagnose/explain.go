@@ -85,7 +85,7 @@ func doubt(cycle []*thread) string {
 // describe says what the thread at the end of a trail is doing.
 func (g *graph) describe(t *thread) finding {
 	who := t.label()
-	switch t.mood {
+	switch t.state {
 	case stopped:
 		f := newFinding(report.Stopped, report.Proven, who+" is stopped"+t.in(), "find who sent SIGSTOP; a background job also stops when it touches the terminal", t)
 		if t.State == "t" {
@@ -135,7 +135,7 @@ func describePoller(t *thread) finding {
 func (t *thread) withPeers() []*thread {
 	peers := []*thread{t}
 	for _, other := range t.process.members {
-		if other != t && other.Group == t.Group && other.mood == t.mood {
+		if other != t && other.Group == t.Group && other.state == t.state {
 			peers = append(peers, other)
 		}
 	}

@@ -34,7 +34,7 @@ type process struct {
 type thread struct {
 	*report.Thread
 	process *process
-	mood    mood
+	state   threadState
 	wait    report.Wait
 	gpu     gpustack.Wait
 	// alike counts the threads of its process that have its stack.
@@ -42,13 +42,13 @@ type thread struct {
 	trail *trail
 }
 
-// A mood is what a thread is doing.
-type mood int
+// A threadState is what a thread is doing.
+type threadState int
 
 const (
-	asleep  mood = iota
-	idle         // a runtime's own thread, doing what it always does
-	polling      // it wakes again and again, and goes back to sleep
+	asleep  threadState = iota
+	idle                // a runtime's own thread, doing what it always does
+	polling             // it wakes again and again, and goes back to sleep
 	busy
 	waitsForGPU
 	wedged // in state D
@@ -101,7 +101,7 @@ func (g *graph) addThreads(p *process) {
 			is.gpu, is.waits = gpustack.Waiting(*t.Thread)
 			known[key] = is
 		}
-		t.gpu, t.mood = is.gpu, moodOf(t, is.idle, is.waits)
+		t.gpu, t.state = is.gpu, stateOf(t, is.idle, is.waits)
 		if p.members = append(p.members, t); t.TID != 0 {
 			g.byTID[t.TID] = t
 		}
@@ -118,7 +118,7 @@ func (g *graph) addThreads(p *process) {
 	}
 }
 
-func moodOf(t *thread, isIdle, waitsGPU bool) mood {
+func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 	a := t.Activity
 	switch {
 	case t.State == "T" || t.State == "t":
@@ -194,7 +194,7 @@ func leadOf(p *process) *thread {
 		switch {
 		case t.RunsTest:
 			score = 6
-		case t.mood == stopped && strings.HasSuffix(t.Syscall, "kill"): // it has stopped itself
+		case t.state == stopped && strings.HasSuffix(t.Syscall, "kill"): // it has stopped itself
 			score = 5
 		case t.Goroutine != 0 && t.calls("testing.tRunner") && t.hasUser() && !t.calls("testing.(*T).Run", "testing.(*T).Parallel"):
 			score = 4
@@ -202,7 +202,7 @@ func leadOf(p *process) *thread {
 			score = 3
 		case t.TID == p.PID:
 			score = 2
-		case t.mood != idle:
+		case t.state != idle:
 			score = 1
 		}
 		if score > best {

@@ -21,7 +21,7 @@ func (g *graph) weighProgress(f finding) finding {
 		}
 		return f
 	}
-	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !slices.ContainsFunc(g.threads, func(t *thread) bool { return t.mood == busy }) {
+	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !slices.ContainsFunc(g.threads, func(t *thread) bool { return t.state == busy }) {
 		f.note("another thread was still " + progress + ", which would not end this wait")
 		return f
 	}
@@ -32,7 +32,7 @@ func (g *graph) weighProgress(f finding) finding {
 			slow.Advice += ", or use --idle to limit silence instead"
 		}
 	}
-	if len(f.culprits) > 0 && f.culprits[0].mood == asleep && f.culprits[0].Activity.Still > g.report.Elapsed/4 {
+	if len(f.culprits) > 0 && f.culprits[0].state == asleep && f.culprits[0].Activity.Still > g.report.Elapsed/4 {
 		t := f.culprits[0]
 		slow.note(fmt.Sprintf("but %s has not run for %v: it %s", t.label(), t.Activity.Still, waitText(t, nil)))
 	}
@@ -60,9 +60,9 @@ func (g *graph) canMove() bool {
 		switch t.wait.Kind {
 		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitChild, report.WaitSignal, report.WaitStdin,
 			report.WaitPipeRead, report.WaitPipeWrite, report.WaitFileLock:
-			return t.mood != idle && (t.mood != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals)
+			return t.state != idle && (t.state != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals)
 		}
-		return t.mood != idle
+		return t.state != idle
 	})
 }
 

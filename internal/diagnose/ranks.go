@@ -131,7 +131,7 @@ func suspicion(r rankFinding) int {
 	}
 	t := r.culprits[0]
 	library := thread{Thread: &report.Thread{Frames: t.library()}}
-	if t.mood == waitsForGPU || library.calls("MPI_", "nccl", "shmem_", "gloo::", "c10d::") ||
+	if t.state == waitsForGPU || library.calls("MPI_", "nccl", "shmem_", "gloo::", "c10d::") ||
 		slices.ContainsFunc(library.Frames, func(f report.Frame) bool { return strings.Contains(f.Module, "/libmpi") }) {
 		return inCollective
 	}

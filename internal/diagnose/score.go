@@ -34,7 +34,7 @@ const (
 )
 
 func (t *thread) score() int {
-	switch t.mood {
+	switch t.state {
 	case idle:
 		return idleScore
 	case stopped:
@@ -55,20 +55,20 @@ func (t *thread) score() int {
 		return ownScore // a pool whose workers all wait for tasks that are still in its queue
 	case t.follows():
 		return followerScore
-	case (kind == report.WaitSocket || kind == report.WaitPipeRead || kind == report.WaitFile) && !t.listens() && t.mood != polling:
+	case (kind == report.WaitSocket || kind == report.WaitPipeRead || kind == report.WaitFile) && !t.listens() && t.state != polling:
 		if !t.hasUser() && t != t.process.lead {
 			return parkedScore // a library's service thread
 		}
 		return peerScore
 	case t.alike >= poolSize && t.wait.Object != "chan send":
 		return poolScore
-	case t.mood != polling && (t.wait.Shared || kind == report.WaitSignal || kind == report.WaitPoll || t.listens()):
+	case t.state != polling && (t.wait.Shared || kind == report.WaitSignal || kind == report.WaitPoll || t.listens()):
 		return parkedScore
-	case t.mood == polling && t.hasUser():
+	case t.state == polling && t.hasUser():
 		return pollingScore
 	case t.hasUser(), t == t.process.lead:
 		return ownScore
-	case t.mood == polling:
+	case t.state == polling:
 		return parkedScore
 	}
 	return eventScore

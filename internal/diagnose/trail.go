@@ -47,11 +47,11 @@ func (g *graph) trace(t *thread) *trail {
 
 // awaited returns the thread at the other end of t's wait, if that is known.
 func (g *graph) awaited(t *thread) *thread {
-	if t.mood > polling || t.mood == idle {
+	if t.state > polling || t.state == idle {
 		return nil
 	}
 	if holder := g.byTID[t.wait.Holder]; holder != nil {
-		if t.wait.Kind == report.WaitGIL && holder.mood == polling {
+		if t.wait.Kind == report.WaitGIL && holder.state == polling {
 			return nil // it is about to let go
 		}
 		return holder
@@ -88,7 +88,7 @@ func (t *thread) restarts(p *process) bool {
 	if nap.Kind == report.WaitSleep && nap.Length > 0 {
 		return nap.Length <= 2*a.Window
 	}
-	return t.mood >= polling && p.lead.Activity.Window == 0
+	return t.state >= polling && p.lead.Activity.Window == 0
 }
 
 // best returns the candidate whose trail ends at the best explanation. One that
@@ -140,7 +140,7 @@ func (g *graph) guess(t *thread) *thread {
 	const never = stoppedScore + childBonus + 1
 	sibling, child := never, never // the scores that these must reach
 	switch kind := t.wait.Kind; {
-	case t.mood > polling, t.wait.Lost != "", len(t.wait.Outsiders) > 0:
+	case t.state > polling, t.wait.Lost != "", len(t.wait.Outsiders) > 0:
 	case t.follows():
 		sibling, child = followerScore, lockScore
 	case kind == report.WaitLock:
@@ -166,7 +166,7 @@ func (g *graph) guess(t *thread) *thread {
 			sameQueue := c.wait.Kind == t.wait.Kind && c.wait.Object == t.wait.Object && c.wait.Holder == 0 && t.wait.Object != "" && (t.TID != 0 || !t.follows())
 			passesOn := c.follows() && (!c.hasUser() || c.Group == t.Group) && c.wait.Holder == 0 && len(c.wait.Processes) == 0
 			// Most programs have a thread that ticks, and it is seldom what a lock or a whole pool waits for.
-			return sameQueue || passesOn || c.mood == polling && (t.wait.Kind == report.WaitLock || t.wait.Kind == report.WaitEvent && t.alike > 1)
+			return sameQueue || passesOn || c.state == polling && (t.wait.Kind == report.WaitLock || t.wait.Kind == report.WaitEvent && t.alike > 1)
 		})
 		if c, score := g.best(t, candidates, false); score >= sibling {
 			best, bestScore = c, score
@@ -192,7 +192,7 @@ func (p *process) candidates() []*thread {
 	if p.ranked == nil {
 		seen := map[int]bool{}
 		for _, t := range p.members {
-			if !seen[t.Group] && t.mood != idle && !t.runsOtherTest() {
+			if !seen[t.Group] && t.state != idle && !t.runsOtherTest() {
 				seen[t.Group], p.ranked = true, append(p.ranked, t)
 			}
 		}
@@ -243,7 +243,7 @@ func (p *process) findCrossing() bool {
 	calm := p.isCalm(nil)
 	var first *thread
 	for _, t := range p.members {
-		if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.mood == asleep {
+		if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.state == asleep {
 			// Go's and Python's locks have no name, so there the place stands in for it.
 			nameless := t.Wait == nil || t.TID == 0 || t.Wait.Kind != report.WaitLock
 			if first != nil && (t.wait.Object != first.wait.Object || nameless && t.Group != first.Group && calm) {

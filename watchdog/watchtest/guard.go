@@ -13,8 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hangwatch/hangwatch/cshim"
+	_ "github.com/hangwatch/hangwatch/cshim" // lends SIGALRM, for the stacks of threads that run C code
 	"github.com/hangwatch/hangwatch/internal/run/watch"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -126,16 +127,16 @@ func (g *guard) describe() string {
 // inspect tries again if the thread that matters did not answer, as one that is starved of a processor may not.
 func (g *guard) inspect() (rep *report.Report, err error) {
 	const attempts = 3
-	ctx := watch.WithOptions(context.Background(), watch.InspectOptions{
+	opts := watch.InspectOptions{
 		Sample: watch.DefaultSample, Final: true, Test: g.test, Goroutine: g.goroutine,
 		Limit: &report.Limit{Flag: "watchtest.Guard", Seconds: report.SecondsOf(g.limit)}, ExitCode: exitTimeout,
-	})
+	}
 	silent := func(t report.Thread) bool {
 		inC := slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return f.Function == "runtime.cgocall" })
 		return t.Blamed && t.State == "R" && t.CapturedBy != "shim" && (inC || len(t.Frames) == 0)
 	}
 	for range attempts {
-		if rep, err = cshim.Inspect(ctx); err != nil || !slices.ContainsFunc(rep.Processes[0].Threads, silent) {
+		if rep, err = watch.InspectSelf(context.Background(), opts); err != nil || !slices.ContainsFunc(rep.Processes[0].Threads, silent) {
 			break
 		}
 	}
@@ -168,12 +169,6 @@ var stdout = sync.OnceValue(func() *os.File { return os.NewFile(uintptr(syscall.
 
 // within returns what step does, or "" if that takes longer than limit.
 func within(limit time.Duration, step func() string) string {
-	done := make(chan string, 1)
-	go func() { done <- step() }()
-	select {
-	case text := <-done:
-		return text
-	case <-time.After(limit):
-		return ""
-	}
+	text, _ := stall.Within(limit, step)
+	return text
 }

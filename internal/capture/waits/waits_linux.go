@@ -7,7 +7,7 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
-	"github.com/hangwatch/hangwatch/internal/gpu"
+	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -118,7 +118,7 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 		return c.poll()
 	case "ioctl":
 		target := c.link(int(int32(arg[0])))
-		name, waits := gpu.Ioctl(target, arg[1])
+		name, waits := gpustack.Ioctl(target, arg[1])
 		if waits {
 			return &report.Wait{Kind: report.WaitGPU, Object: name}
 		}

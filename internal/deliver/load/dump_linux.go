@@ -4,12 +4,15 @@ import (
 	"context"
 
 	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/binary/source"
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
-	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/report"
 )
+
+// exitAlarm is the status with which hangwatch_alarm ends a program.
+const exitAlarm = 124
 
 // fromDumps returns one report with a process for each dump.
 func fromDumps(ctx context.Context, dumps []*shim.Dump) ([]*report.Report, error) {
@@ -17,7 +20,7 @@ func fromDumps(ctx context.Context, dumps []*shim.Dump) ([]*report.Report, error
 	defer modules.Close()
 	limit := report.Seconds(dumps[0].Limit)
 	r := &report.Report{
-		Schema: report.Schema, PID: dumps[0].PID, Outcome: report.OutcomeTimeout, ExitCode: watch.ExitLimit,
+		Schema: report.Schema, PID: dumps[0].PID, Outcome: report.OutcomeTimeout, ExitCode: exitAlarm,
 		Elapsed: limit, Limit: &report.Limit{Flag: "hangwatch_alarm", Seconds: limit},
 	}
 	for _, dump := range dumps {
@@ -26,6 +29,6 @@ func fromDumps(ctx context.Context, dumps []*shim.Dump) ([]*report.Report, error
 	}
 	r.Command = r.Processes[0].Argv
 	diagnose.Report(r)
-	watch.QuoteSource(r)
+	source.Quote(r)
 	return []*report.Report{r}, nil
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/deliver/embedded"
 	"github.com/hangwatch/hangwatch/internal/deliver/github"
-	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -91,14 +90,14 @@ func (p *Publisher) Print(r *report.Report) error {
 	return errors.Join(errs...)
 }
 
-// Stage is a [watch.Host]'s Publish: it saves the files, and returns what to add to stderr.
-func (p *Publisher) Stage(r *report.Report, stage watch.Stage) string {
-	changed := stage != watch.Final || !p.saved || r.Rerun != nil || len(r.Survivors) > 0
-	problems := p.save(r, changed, stage == watch.Final)
+// Stage saves the files, and returns what to add to stderr.
+func (p *Publisher) Stage(r *report.Report, stage Stage) string {
+	changed := stage != Final || !p.saved || r.Rerun != nil || len(r.Survivors) > 0
+	problems := p.save(r, changed, stage == Final)
 	switch {
 	case p.Quiet:
 		return problems
-	case stage == watch.Draft:
+	case stage == Draft:
 		return r.Headline() + "; gathering what was asked for\n" + problems
 	}
 	text := ""

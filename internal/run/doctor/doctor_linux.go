@@ -11,6 +11,8 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/gpu"
+	"github.com/hangwatch/hangwatch/internal/gpu/device"
+	"github.com/hangwatch/hangwatch/internal/gpu/gpuenv"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/kmsg"
 	"github.com/hangwatch/hangwatch/report"
@@ -25,7 +27,7 @@ type Options struct {
 // Examine returns the checks, the GPUs and the kernel's records.
 func Examine(ctx context.Context, opts Options) *report.Report {
 	host, _ := os.Hostname()
-	r := &report.Report{Schema: report.Schema, Outcome: report.OutcomeSnapshot, Host: host, Started: time.Now(), GPU: &report.GPU{Env: gpu.Env(os.Environ())}}
+	r := &report.Report{Schema: report.Schema, Outcome: report.OutcomeSnapshot, Host: host, Started: time.Now(), GPU: &report.GPU{Env: gpuenv.Env(os.Environ())}}
 	var byProc, byPtrace, byShim trial
 	var all sync.WaitGroup
 	all.Go(func() { byProc = try(ctx, capture.RouteProc, opts.Reader) })
@@ -34,7 +36,7 @@ func Examine(ctx context.Context, opts Options) *report.Report {
 	all.Go(func() {
 		byShim = try(ctx, capture.RouteShim, []string{"/bin/sh", "-c", `read line; echo "$line"; read line`})
 	})
-	r.GPU.Devices, r.Gaps = gpu.Devices(ctx, gpu.Options{Sysfs: opts.Sysfs, AskTools: true})
+	r.GPU.Devices, r.Gaps = device.Devices(ctx, device.Options{Sysfs: opts.Sysfs, AskTools: true})
 	all.Wait()
 
 	kernelStack := report.Check{Name: "kernel stack", OK: byProc.kernelStack, Detail: "where a thread is blocked inside a driver"}
@@ -72,7 +74,8 @@ func try(ctx context.Context, route string, argv []string) (t trial) {
 	_, _ = never.WriteString("[ RUN      ] Doctor.Trial\n")
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdin = silence
-	r, err := watch.Run(ctx, cmd, watch.Config{TestTimeout: 150 * time.Millisecond, Timeout: 10 * time.Second, Capture: route, KernelLog: os.DevNull, Sysfs: os.DevNull}, nil)
+	evidence := watch.Evidence{Capture: route, KernelLog: os.DevNull, GPU: gpu.Options{Sysfs: os.DevNull}}
+	r, err := watch.Run(ctx, cmd, watch.Config{TestTimeout: 150 * time.Millisecond, Timeout: 10 * time.Second, Evidence: evidence}, nil)
 	if r == nil {
 		return trial{problem: err.Error()}
 	}
@@ -124,7 +127,7 @@ func gpuTools(devices []report.Device) (checks []report.Check) {
 	}
 	if has("AMD") {
 		agent := report.Check{Name: "debug agent", OK: true, Detail: "installed, for --debug-agent"}
-		if _, gap := gpu.AgentEnv(os.Environ()); gap != nil {
+		if _, gap := gpuenv.AgentEnv(os.Environ()); gap != nil {
 			agent = report.Check{Name: agent.Name, Detail: gap.Reason, Remedy: gap.Remedy}
 		}
 		checks = append(checks, debugger("rocgdb", "/opt/rocm/bin/"), agent)

@@ -138,7 +138,7 @@ func (w *watcher) publish(rep *report.Report) {
 		name := filepath.Join(strings.ReplaceAll(w.Reports, "%", "%%"), fmt.Sprintf("%s.%d.%d", fileName(rep.Test), w.PID, w.reports))
 		p.JSON, p.HTML = name+".json", name+".html"
 	}
-	say(strings.TrimPrefix(p.Stage(rep, watch.Final), rep.Text()))
+	say(strings.TrimPrefix(p.Stage(rep, publish.Final), rep.Text()))
 }
 
 // fileName spells a test's id with what every file system and artifact store takes.

@@ -4,13 +4,15 @@
 package watch
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"syscall"
 	"time"
 
+	"github.com/hangwatch/hangwatch/internal/deliver/publish"
+	"github.com/hangwatch/hangwatch/internal/gpu"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -23,26 +25,60 @@ const (
 // ExitLimit is the status of a run that a limit or a deadlock ended.
 const ExitLimit = 124
 
-// Config has the fields of watchdog.Config, where they are documented.
+// Config says when a command counts as hung, how it is ended, and what to gather.
+// Unlike watchdog.Config it is no public API, so a new flag needs a field only here.
 type Config struct {
-	Timeout        time.Duration
-	Idle           time.Duration
-	TestTimeout    time.Duration
+	// Timeout limits the whole run, Idle silence, and TestTimeout each test; 0 means no limit.
+	Timeout, Idle, TestTimeout time.Duration
+	// Progress picks the lines that count as output for Idle, and as progress; nil means all.
+	Progress *regexp.Regexp
+	// FailOnDeadlock ends the run at the first poll that proves a deadlock.
 	FailOnDeadlock bool
-	Poll           time.Duration
-	Heartbeat      time.Duration
-	Signal         syscall.Signal
-	KillAfter      time.Duration
-	Capture        string
-	NoShim         bool
-	KernelLog      string
-	Sysfs          string
-	DebugAgent     bool
-	GPUDebugger    bool
-	RerunTraced    bool
-	OnHang         string
-	OnReport       func(*report.Report)
+	// Poll is the time between looks at /proc; 0 means DefaultPoll.
+	Poll time.Duration
+	// Heartbeat is the silence after which a line says what the threads do; 0 means never.
+	Heartbeat time.Duration
+	// Signal is sent to the tree after the capture; 0 means SIGTERM.
+	Signal syscall.Signal
+	// KillAfter is the time from Signal to SIGKILL; 0 means DefaultKillAfter.
+	KillAfter time.Duration
+	// NoShim leaves LD_PRELOAD alone.
+	NoShim bool
+	// RerunTraced runs the command once more, with GPU tracing, after a hang or a GPU fault.
+	RerunTraced bool
+	// OnReport, if set, is given the report of every run that started.
+	OnReport func(*report.Report)
+
+	Evidence
 }
+
+// Evidence says what to gather, in a run and in an inspection alike. The zero value gathers all that costs nothing.
+type Evidence struct {
+	// Capture is the one route by which to take stacks; empty or "auto" picks for each thread.
+	Capture string
+	// KernelLog stands in for /dev/kmsg, if set.
+	KernelLog string
+	GPU       gpu.Options
+	// OnHang, if set, is a shell command to run while the tree still lives.
+	OnHang string
+	// Mine lists folders whose code is the user's, whatever the rules say.
+	Mine []string
+	// Locals adds the variables of the user's Python frames.
+	Locals bool
+}
+
+func (e *Evidence) check() error {
+	switch e.Capture {
+	case "auto":
+		e.Capture = ""
+	case "", "shim", "ptrace", "proc":
+	default:
+		return fmt.Errorf("unknown capture route %q: use auto, shim, ptrace or proc", e.Capture)
+	}
+	return nil
+}
+
+func (e *Evidence) hasSlowSteps() bool { return e.GPU.Disturbs() || e.OnHang != "" }
 
 // Check fills in the defaults, and says what is wrong with c.
 func (c *Config) Check() error {
@@ -51,16 +87,11 @@ func (c *Config) Check() error {
 			return fmt.Errorf("the duration %v is negative", d)
 		}
 	}
-	switch c.Capture {
-	case "auto":
-		c.Capture = ""
-	case "", "ptrace", "proc":
-	case "shim":
-		if c.NoShim {
-			return errors.New("the shim route needs the shim, which is turned off")
-		}
-	default:
-		return fmt.Errorf("unknown capture route %q: use auto, shim, ptrace or proc", c.Capture)
+	if err := c.check(); err != nil {
+		return err
+	}
+	if c.Capture == "shim" && c.NoShim {
+		return errors.New("the shim route needs the shim, which is turned off")
 	}
 	if c.Poll == 0 {
 		c.Poll = DefaultPoll
@@ -80,25 +111,12 @@ type Host struct {
 	// Signals delivers those that are to cancel the job or to be passed on.
 	Signals <-chan os.Signal
 	// Publish is given the report at each stage, and returns what to print on stderr.
-	Publish func(r *report.Report, stage Stage) string
+	Publish func(r *report.Report, stage publish.Stage) string
 	// KeepsReports says that even the report of a success will be read.
 	KeepsReports bool
 	// Copier is a command that copies its stdin to its stdout.
 	Copier []string
 }
-
-// A Stage says how complete a report is.
-type Stage int
-
-// The stages. Only Final is always reached.
-const (
-	// Draft has the host's evidence; slow, opt-in steps come next.
-	Draft Stage = iota
-	// Ready has all the evidence, and the tree is still to be ended.
-	Ready
-	// Final adds the survivors and the traced rerun.
-	Final
-)
 
 // InspectOptions configure [Inspect].
 type InspectOptions struct {
@@ -124,24 +142,7 @@ type InspectOptions struct {
 	Limit    *report.Limit
 	ExitCode int
 
-	Capture, KernelLog, Sysfs string
-	GPUDebugger               bool
-	OnHang                    string
-}
-
-type optionsKey struct{}
-
-// WithOptions carries options through cshim.Inspect, whose public signature has none.
-func WithOptions(ctx context.Context, opts InspectOptions) context.Context {
-	return context.WithValue(ctx, optionsKey{}, opts)
-}
-
-// OptionsOf returns what [WithOptions] was given, or else the usual options.
-func OptionsOf(ctx context.Context) InspectOptions {
-	if opts, ok := ctx.Value(optionsKey{}).(InspectOptions); ok {
-		return opts
-	}
-	return InspectOptions{Sample: DefaultSample}
+	Evidence
 }
 
 // DefaultSample is the usual [InspectOptions.Sample].

@@ -12,6 +12,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -21,7 +22,7 @@ func (r *run) captureCrash(ctx context.Context, crash shim.Crash) {
 	const kept = 4
 	again := slices.ContainsFunc(r.crashes, func(p report.Process) bool { return p.PID == crash.PID })
 	tree := r.tree
-	sample, ok := within(pollTime, func() *procpoll.Sample { return tree.Take(nil) })
+	sample, ok := stall.Within(pollTime, func() *procpoll.Sample { return tree.Take(nil) })
 	if ok {
 		sample.Processes = slices.DeleteFunc(sample.Processes, func(p procpoll.Process) bool { return p.PID != crash.PID })
 	}
@@ -29,9 +30,10 @@ func (r *run) captureCrash(ctx context.Context, crash shim.Crash) {
 		r.shim.Release(crash.PID, crash.InnerTID)
 		return
 	}
+	r.lookAtGPUs(sample)
 	forked := isForkOfParent(sample.Processes[0])
 	at := report.SecondsOf(time.Since(r.start))
-	result := capture.Take(ctx, r.modules, sample, capture.Options{Mode: capture.Final, Route: r.route, Shim: r.shim, Crash: &crash})
+	result := capture.Take(ctx, r.modules, sample, capture.Options{Mode: capture.Final, Route: r.cfg.Capture, Mine: r.cfg.Mine, Locals: r.cfg.Locals, Shim: r.shim, Crash: &crash})
 	if p := result.Processes; len(p) == 1 && p[0].Death != nil && (!forked || !runsGoogleTest(p[0])) {
 		p[0].Death.At = at
 		r.crashes = append(r.crashes[max(0, len(r.crashes)+1-kept):], p[0])

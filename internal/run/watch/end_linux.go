@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
 
@@ -21,7 +22,7 @@ func End(tree procpoll.Tree, known *procpoll.Sample, signal unix.Signal, killAft
 	known = cmp.Or(known, &procpoll.Sample{})
 	living := func() (pids []int) {
 		previous := known
-		sample, ok := within(pollTime/4, func() *procpoll.Sample { return tree.List(previous) })
+		sample, ok := stall.Within(pollTime/4, func() *procpoll.Sample { return tree.List(previous) })
 		// /proc may block, be missing, or need a descriptor that we lack.
 		rooted := tree.Root > 0 && unix.Kill(tree.Root, 0) == nil
 		if ok && (len(sample.Processes) > 0 || !rooted) {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/capture"
+	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -42,7 +43,7 @@ func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
 	if r.cfg.RerunTraced && ctx.Err() == nil && r.cancelled == 0 && hungOrFaulted(rep) {
 		r.rerun(ctx, rep)
 	}
-	r.publish(rep, Final)
+	r.publish(rep, publish.Final)
 
 	var copier []string
 	if end.outcome == "" {
@@ -55,13 +56,13 @@ func (r *run) finish(ctx context.Context, end ending) (*report.Report, error) {
 	return rep, err
 }
 
-func (r *run) publish(rep *report.Report, stage Stage) {
+func (r *run) publish(rep *report.Report, stage publish.Stage) {
 	if r.host != nil && r.host.Publish != nil {
 		if r.unsaid += r.host.Publish(rep, stage); r.relay.Say(r.unsaid, readerPatience) {
 			r.unsaid = ""
 		}
 	}
-	if stage == Final && r.cfg.OnReport != nil {
+	if stage == publish.Final && r.cfg.OnReport != nil {
 		r.cfg.OnReport(rep)
 	}
 }
@@ -102,8 +103,8 @@ func (r *run) afterExit(ctx, evidence context.Context, rep *report.Report) error
 	}
 	r.addOutput(rep)
 	r.addDeaths(rep)
-	r.conclude(evidence, rep, r.environ, nil)
-	r.publish(rep, Ready)
+	r.conclude(evidence, rep, r.job(nil))
+	r.publish(rep, publish.Ready)
 	return err
 }
 
@@ -116,16 +117,14 @@ func (r *run) addOutput(rep *report.Report) {
 	rep.Progress.Watched = r.relay.Watched()
 	rep.Progress.Unread = r.relay.Stalled() > shortWindow
 	rep.Gaps = append(rep.Gaps, summary.Gaps...)
-	addKernels(rep, summary.Kernels)
+	if len(summary.Kernels) > 0 {
+		rep.GPU = &report.GPU{Kernels: summary.Kernels}
+	}
 	if rep.ExitCode != 0 {
 		rep.Test, _ = r.scanner.Test()
 	}
 	if !r.relay.Watched() {
 		rep.Gaps = append(rep.Gaps, report.Gap{Source: "output", Reason: "it went straight to the terminal", Remedy: "pass --idle, or add `2>&1 | cat`"})
-	}
-	if r.cfg.DebugAgent && !summary.AgentSpoke && !slices.ContainsFunc(r.gaps, func(g report.Gap) bool { return g.Source == "debug_agent" }) &&
-		slices.ContainsFunc(rep.Faults, func(f report.Fault) bool { return f.Class == "gpu-memory-fault" }) {
-		rep.Gaps = append(rep.Gaps, report.Gap{Source: "debug_agent", Reason: "the agent printed nothing about the fault", Remedy: "check that it is of the same ROCm version as the runtime"})
 	}
 }
 
@@ -145,15 +144,15 @@ func (r *run) afterLimit(ctx, evidence context.Context, rep *report.Report, l li
 		rep.Gaps = append(rep.Gaps, report.Gap{Source: "threads", Reason: "the command could not be found in /proc", Remedy: "mount /proc, and allow more open files with `ulimit -n`"})
 	}
 	r.addDeaths(rep)
-	r.conclude(evidence, rep, r.environ, result.Devices)
+	r.conclude(evidence, rep, r.job(result.Devices))
 
 	// A cancelled job has seconds left, so it skips what is slow.
-	if rep.Outcome != report.OutcomeInterrupted && (r.cfg.DebugAgent || r.cfg.GPUDebugger || r.cfg.OnHang != "") {
-		r.publish(rep, Draft)
+	if rep.Outcome != report.OutcomeInterrupted && r.cfg.hasSlowSteps() {
+		r.publish(rep, publish.Draft)
 		result.Release()
 		r.untilCancelled(ctx, func(ctx context.Context) { r.gatherOptIns(ctx, rep) })
 	}
-	r.publish(rep, Ready)
+	r.publish(rep, publish.Ready)
 	if rep.Rank != nil && rep.WorldSize > 1 && r.host != nil && r.cancelled == 0 {
 		r.pause(peerTime)
 	}

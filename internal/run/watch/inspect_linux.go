@@ -14,22 +14,24 @@ import (
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/gpu"
+	"github.com/hangwatch/hangwatch/internal/run/hook"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
 
 // Inspect reports on a running tree, which goes on running.
 func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report, error) {
-	cfg := Config{Capture: opts.Capture}
-	if err := cfg.Check(); err != nil {
+	if err := opts.check(); err != nil {
 		return nil, err
 	}
 	pid, err := readable(pid)
 	if err != nil {
 		return nil, err
 	}
-	o := newObserver(opts.KernelLog, opts.Sysfs, cfg.Capture)
+	o := newObserver(opts.Evidence)
 	defer o.close()
 	o.tree.Root, o.tree.Marker = pid, opts.Marker
 	o.keep = func(p *procpoll.Process) bool {
@@ -77,20 +79,21 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	if opts.Goroutine != 0 {
 		focus(rep, opts.Goroutine)
 	}
-	environ, _ := within(shortWindow, func() []string {
+	environ, _ := stall.Within(shortWindow, func() []string {
 		text, _ := procfile.Read(procfile.Dir(pid) + "/environ")
 		return procfile.Strings(text)
 	})
-	o.conclude(ctx, rep, environ, result.Devices)
+	job := gpu.Job{Environ: environ, Open: result.Devices}
+	o.conclude(ctx, rep, job)
 	if opts.Limit != nil { // only now, as the kernel log is still that of a tree which ran before we looked
 		rep.Outcome, rep.Limit, rep.ExitCode = report.OutcomeTimeout, opts.Limit, opts.ExitCode
 	}
-	if opts.GPUDebugger {
-		askDebugger(ctx, rep)
+	if opts.GPU.Disturbs() {
+		o.gpus.Ask(ctx, job, rep)
 		diagnose.Report(rep)
 	}
 	if opts.OnHang != "" {
-		runHook(ctx, rep, opts.OnHang, "", os.Environ())
+		hook.Run(ctx, rep, opts.OnHang, "", os.Environ())
 	}
 	return rep, nil
 }

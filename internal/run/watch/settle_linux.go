@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
 
@@ -33,7 +34,7 @@ func (o *observer) settle(sample, earlier *procpoll.Sample) *procpoll.Sample {
 	for try := 0; try < tries && len(awake) > 0 && time.Now().Before(deadline); try++ {
 		time.Sleep(pause)
 		tree := o.tree
-		again, ok := within(shortWindow, func() *procpoll.Sample { return tree.Take(sample) })
+		again, ok := stall.Within(shortWindow, func() *procpoll.Sample { return tree.Take(sample) })
 		if !ok {
 			break
 		}

@@ -15,7 +15,6 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
-	"github.com/hangwatch/hangwatch/internal/gpu"
 	"github.com/hangwatch/hangwatch/internal/run/output"
 	"github.com/hangwatch/hangwatch/internal/run/relay"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
@@ -61,7 +60,7 @@ func runWithTail(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host, tai
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	r := &run{observer: newObserver(cfg.KernelLog, cfg.Sysfs, cfg.Capture), cfg: cfg, host: host, environ: cmd.Environ()}
+	r := &run{observer: newObserver(cfg.Evidence), cfg: cfg, host: host, environ: cmd.Environ()}
 	defer r.close()
 	if r.scanner = output.NewScanner(r.start); tail != 0 {
 		r.scanner.SetTail(tail)
@@ -120,7 +119,8 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 		}
 	}
 	r.preload(cmd, id)
-	r.loadDebugAgent(cmd)
+	added, gaps := r.gpus.Arm(r.environ)
+	cmd.Env, r.gaps = withVariables(cmd.Env, added), append(r.gaps, gaps...)
 
 	if r.relay, err = relay.New(cmd.Stdout, cmd.Stderr, r.scanner, r.mustSeeTerminal(cmd)); err != nil {
 		return err
@@ -149,7 +149,7 @@ func mayUseTerminal() bool {
 // mustSeeTerminal is false where a person may be typing and no flag needs the output.
 func (r *run) mustSeeTerminal(cmd *exec.Cmd) bool {
 	stdin, isFile := cmd.Stdin.(*os.File)
-	return r.cfg.Idle != 0 || r.cfg.TestTimeout != 0 || r.cfg.DebugAgent || r.cfg.RerunTraced ||
+	return r.cfg.Idle != 0 || r.cfg.TestTimeout != 0 || r.cfg.GPU.Agent || r.cfg.RerunTraced ||
 		os.Getenv("CI") != "" || !isFile || !relay.IsTerminal(stdin)
 }
 
@@ -180,33 +180,10 @@ func is32Bit(path string) bool {
 	return string(ident[:elf.EI_CLASS]) == elf.ELFMAG && elf.Class(ident[elf.EI_CLASS]) == elf.ELFCLASS32
 }
 
-func (r *run) loadDebugAgent(cmd *exec.Cmd) {
-	if !r.cfg.DebugAgent {
-		return
-	}
-	added, gap := gpu.AgentEnv(r.environ)
-	if gap != nil {
-		r.gaps = append(r.gaps, *gap)
-	}
-	cmd.Env = withVariables(cmd.Env, added)
-}
-
 func withVariables(environ []string, added map[string]string) []string {
 	environ = environ[:len(environ):len(environ)]
 	for name, value := range added {
 		environ = append(environ, name+"="+value)
 	}
 	return environ
-}
-
-// within runs work, and stops waiting for it after limit, as a read of /proc can block.
-func within[T any](limit time.Duration, work func() T) (result T, ok bool) {
-	done := make(chan T, 1)
-	go func() { done <- work() }()
-	select {
-	case result = <-done:
-		return result, true
-	case <-time.After(limit):
-		return result, false
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -49,7 +50,7 @@ func Run(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host) (*report.Re
 		rep.Gaps = []report.Gap{{Source: "stacks", Reason: "there are none on " + runtime.GOOS, Remedy: "run it on Linux"}}
 	}
 	if host != nil && host.Publish != nil && cmd.Stderr != nil {
-		_, _ = fmt.Fprint(cmd.Stderr, host.Publish(rep, Ready), host.Publish(rep, Final))
+		_, _ = fmt.Fprint(cmd.Stderr, host.Publish(rep, publish.Ready), host.Publish(rep, publish.Final))
 	}
 	if cfg.OnReport != nil {
 		cfg.OnReport(rep)

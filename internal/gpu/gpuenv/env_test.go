@@ -1,9 +1,11 @@
 //go:build linux
 
-package gpu
+package gpuenv
 
 import (
+	"os"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,7 +24,8 @@ func TestTracingLeavesTheUsersChoices(t *testing.T) {
 }
 
 func TestAgentEnv(t *testing.T) {
-	root := tree(t, map[string]string{"opt/rocm-6.4.0/lib/" + agentFile: "", "mine/lib/" + agentFile: ""})
+	root := t.TempDir()
+	require.NoError(t, os.CopyFS(root, fstest.MapFS{"opt/rocm-6.4.0/lib/" + agentFile: {}, "mine/lib/" + agentFile: {}}))
 	for variable, want := range map[string]string{
 		"HOME=/":                      root + "/opt/rocm-6.4.0/lib/" + agentFile,
 		"ROCM_PATH=" + root + "/mine": root + "/mine/lib/" + agentFile,

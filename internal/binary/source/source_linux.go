@@ -1,4 +1,4 @@
-package capture
+package source
 
 import (
 	"bufio"
@@ -8,16 +8,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
 
 const (
 	maxSourceFile = 16 << 20
 	maxSourceLine = 160
+	// readTime bounds the reading of one file, which may lie on a dead mount.
+	readTime = 100 * time.Millisecond
 )
 
 // The watched program names the file, so only what looks like source is quoted.
@@ -25,9 +29,33 @@ var sourceExtensions = []string{
 	".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inl", ".cu", ".cuh", ".hip", ".go", ".py", ".pyx", ".rs", ".f", ".f90", ".zig",
 }
 
-// SourceLine returns the text of a frame's line in the process with that pid,
+// Quote adds the text of the lines that the culprits are on, and the name of a Catch2 test.
+func Quote(rep *report.Report) {
+	const most = 8
+	quoted := 0
+	for _, p := range rep.Processes {
+		for i := range p.Threads {
+			t := &p.Threads[i]
+			if frames := t.Frames; rep.Test == "" && t.TID == p.PID && slices.ContainsFunc(frames, inCatch) {
+				rep.Test, _ = stall.Within(readTime, func() string { return catchTest(p.PID, frames) })
+			}
+			user := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.User })
+			if !t.Blamed || user < 0 || quoted == most {
+				continue
+			}
+			quoted++
+			frame := t.Frames[user]
+			t.Frames = slices.Clone(t.Frames)
+			t.Frames[user].Source, _ = stall.Within(readTime, func() string { return lineOf(p.PID, frame) })
+		}
+	}
+}
+
+func inCatch(f report.Frame) bool { return strings.HasPrefix(f.Function, "Catch::") }
+
+// lineOf returns the text of a frame's line in the process with that pid,
 // or "" if the file is not at hand or has changed since the code was built.
-func SourceLine(pid int, f report.Frame) (text string) {
+func lineOf(pid int, f report.Frame) (text string) {
 	readSource(pid, f, func(line string) { text = line })
 	if text = strings.TrimSpace(text); len(text) > maxSourceLine {
 		text = strings.ToValidUTF8(text[:maxSourceLine], "") + "..."
@@ -35,8 +63,8 @@ func SourceLine(pid int, f report.Frame) (text string) {
 	return text
 }
 
-// CatchTest names the Catch2 test on a stack. Its function is only numbered, so the name is read from the source.
-func CatchTest(pid int, frames []report.Frame) (name string) {
+// catchTest names the Catch2 test on a stack. Its function is only numbered, so the name is read from the source.
+func catchTest(pid int, frames []report.Frame) (name string) {
 	i := slices.IndexFunc(frames, func(f report.Frame) bool {
 		return strings.Contains(f.Function, "C_A_T_C_H") || strings.Contains(f.Function, "CATCH2_INTERNAL_TEST")
 	})

@@ -1,6 +1,5 @@
-//go:build linux
-
-package capture
+// Package usercode tells the user's own code from that of systems, runtimes and frameworks.
+package usercode
 
 import (
 	"path"
@@ -35,8 +34,8 @@ var (
 	}
 )
 
-// markUser marks the frames of the user's own code.
-func markUser(frames []report.Frame) {
+// Mark marks the frames of the user's own code.
+func Mark(frames []report.Frame) {
 	// In a module that has lines, code without them was linked in from a library.
 	hasLines := map[string]bool{}
 	for _, f := range frames {

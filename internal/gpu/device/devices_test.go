@@ -1,6 +1,6 @@
 //go:build linux
 
-package gpu
+package device
 
 import (
 	"context"
@@ -148,7 +148,7 @@ func TestToolGaps(t *testing.T) {
 				done <- gaps
 			}()
 			if strings.Contains(script, "sleep") {
-				testprog.Until(t, "the tool runs", func() bool { return isFile(root + "/bin/nvidia-smi.started") })
+				testprog.Until(t, "the tool runs", func() bool { _, err := os.Stat(root + "/bin/nvidia-smi.started"); return err == nil })
 				cancel()
 			}
 			gaps := <-done

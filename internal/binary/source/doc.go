@@ -1,0 +1,2 @@
+// Package source reads the watched program's source files, where they are at hand.
+package source

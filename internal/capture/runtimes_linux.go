@@ -1,0 +1,74 @@
+package capture
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+func (t *target) readRuntimes(mem *memory.Cache) {
+	var err error
+	if t.python, err = cpython.Read(t.space, mem); err != nil {
+		t.gap("python", err.Error(), "run it under a version that docs/languages.md lists, or use Python's faulthandler")
+	}
+	if t.goroutines, err = goroutine.Read(t.space, mem); err != nil {
+		t.gap("goroutines", err.Error(), "pass --signal QUIT to have the program print its own goroutines")
+	}
+}
+
+// addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.
+func (t *target) addGoroutines() {
+	if len(t.goroutines) == 0 {
+		return
+	}
+	byInner := map[int]*thread{}
+	for i := range t.threads {
+		byInner[t.threads[i].inner] = &t.threads[i]
+	}
+	for _, g := range t.goroutines {
+		if th := byInner[g.TID]; th != nil {
+			th.Goroutine = g.ID
+			if len(th.looks) == 0 && g.Frames != nil {
+				reason, _ := t.whyNoStack(th)
+				th.looks = []look{{by: RouteProc, err: errors.New("no C frames: " + reason)}}
+			}
+			for j := range th.looks {
+				th.looks[j].frames = goroutine.Splice(th.looks[j].frames, g)
+			}
+		}
+	}
+	for _, g := range t.goroutines {
+		if g.System || byInner[g.TID] != nil || g.Frames == nil {
+			continue
+		}
+		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, State: "R"}
+		if g.State == "waiting" {
+			parked.State, parked.Wait = "S", goroutineWait(g.WaitReason)
+		}
+		t.process.Threads = append(t.process.Threads, parked)
+		t.threads = append(t.threads, thread{looks: []look{{by: RouteProc, frames: g.Frames}}})
+	}
+	for i := range t.threads { // the appends have moved them
+		t.threads[i].Thread = &t.process.Threads[i]
+	}
+}
+
+func goroutineWait(reason string) *report.Wait {
+	wait := &report.Wait{Kind: report.WaitEvent, Object: reason}
+	switch {
+	case reason == "sleep":
+		wait.Kind, wait.Timed = report.WaitSleep, true
+	case reason == "IO wait":
+		wait.Kind = report.WaitPoll
+	case strings.Contains(reason, "Mutex"):
+		wait.Kind = report.WaitLock
+	case strings.Contains(reason, "WaitGroup"):
+		wait.Kind = report.WaitJoin
+	}
+	return wait
+}

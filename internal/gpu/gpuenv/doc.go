@@ -1,0 +1,2 @@
+// Package gpuenv knows the environment variables of the GPU runtimes.
+package gpuenv

@@ -1,0 +1,2 @@
+// Package hook runs the --on-hang command.
+package hook
