@@ -63,6 +63,8 @@ type Thread struct {
 	Goroutine int `json:"goroutine,omitempty"`
 	// Task numbers the suspended asyncio task that it is, from 1 in each process.
 	Task int `json:"task,omitempty"`
+	// Creator is the id of the goroutine that started its goroutine; 0 means that it is not known.
+	Creator int `json:"creator,omitempty"`
 	// RunsTest marks the goroutine of the test that passed its limit, where that is known.
 	RunsTest bool `json:"runs_test,omitempty"`
 

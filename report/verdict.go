@@ -30,6 +30,10 @@ type Link struct {
 	Object string `json:"object"`
 	// Text completes a sentence that starts with Waiter.
 	Text string `json:"text"`
+	// Evidence says how Holder is known; it is empty without one.
+	Evidence Evidence `json:"evidence,omitempty"`
+	// Inferred says that the link was inferred from that evidence, not read.
+	Inferred bool `json:"inferred,omitempty"`
 }
 
 // Kind is the class of a verdict. docs/verdicts.md gives the evidence for each.

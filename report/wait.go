@@ -1,17 +1,25 @@
 package report
 
-// A Wait is what a sleeping thread waits for.
+// A Wait is what a sleeping thread waits for: a resource, and who can release it.
+// Every runtime reports its waits in this one form.
 type Wait struct {
 	Kind WaitKind `json:"kind"`
-	// Object names it: a lock's symbol, a path, an address, a goroutine's wait reason.
+	// Object names the resource for people: a lock's symbol or variable, a path, an address.
 	Object string `json:"object,omitempty"`
-	// Holder is the thread that owns the lock, or whose end is awaited.
+	// Address tells the resource from the others of its process; 0 means that it is not known.
+	Address Address `json:"address,omitempty"`
+	// Holder is the kernel thread that the resource records as its owner, or whose end is awaited.
 	Holder int `json:"holder,omitempty"`
+	// Releasers are the other threads, goroutines or tasks of its process that can end
+	// the wait; the waiter itself may be one. Waits for one resource may share the slice.
+	Releasers []Releaser `json:"releasers,omitempty"`
+	// ForWork says that the waiter is a worker at its pool's idle place, with no task.
+	ForWork bool `json:"for_work,omitempty"`
 	// Processes are those at the other end. Any thread of any of them may end the wait.
 	Processes []int `json:"processes,omitempty"`
 	// Outsiders describes those outside the tree that can end it too.
 	Outsiders []string `json:"outsiders,omitempty"`
-	// Lost explains why nobody can: the owner has exited, or stayed behind in a fork.
+	// Lost explains why nobody can: the owner has exited or stayed behind in a fork, the channel is nil.
 	Lost string `json:"lost,omitempty"`
 	// Shared says that the object is in memory that other processes may share.
 	Shared bool `json:"shared,omitempty"`
@@ -24,6 +32,34 @@ type Wait struct {
 	Confirmed bool `json:"confirmed,omitempty"`
 }
 
+// A Releaser is a thread that can end a [Wait] in its own process.
+type Releaser struct {
+	// Task, Goroutine and TID are as in [Thread]. The first of them that is not 0 identifies it.
+	Task      int `json:"task,omitempty"`
+	Goroutine int `json:"goroutine,omitempty"`
+	TID       int `json:"tid,omitempty"`
+	// Evidence says how it is known to be one.
+	Evidence Evidence `json:"evidence"`
+}
+
+// Evidence says how a link between a waiter and another thread is known.
+type Evidence string
+
+// Evidence that was read: the program's own data says so.
+const (
+	EvidenceRecorded Evidence = "recorded" // the resource names it: a lock's owner, the thread or task that is joined
+	EvidenceHeld     Evidence = "held"     // its stack shows it inside the section that the resource guards
+	EvidenceRuns     Evidence = "runs"     // it runs the work whose result is awaited
+)
+
+// Evidence from which a link is inferred.
+const (
+	EvidenceMember  Evidence = "member"  // it belongs to the team or pool that must do the work
+	EvidenceRefers  Evidence = "refers"  // its variables, stack or registers point at the resource
+	EvidenceStarted Evidence = "started" // the waiter started it
+	EvidenceStill   Evidence = "still"   // it has stood still, in a wait for another lock, since this wait began
+)
+
 // WaitKind is the class of a [Wait].
 type WaitKind string
 
@@ -31,8 +67,14 @@ type WaitKind string
 const (
 	WaitLock      WaitKind = "lock"       // a mutex, an rwlock or a runtime's own lock
 	WaitGIL       WaitKind = "gil"        // CPython's interpreter lock
-	WaitJoin      WaitKind = "join"       // another thread's end
-	WaitEvent     WaitKind = "event"      // a condition variable, semaphore, channel or other futex
+	WaitJoin      WaitKind = "join"       // the end of another thread, subtest or task
+	WaitEvent     WaitKind = "event"      // a condition variable, an event, a select or another futex
+	WaitSemaphore WaitKind = "semaphore"  // a permit
+	WaitOnce      WaitKind = "once"       // the end of an initialization that runs once: a static's guard, an import
+	WaitFuture    WaitKind = "future"     // the result of one piece of work
+	WaitGroup     WaitKind = "group"      // the end of several: a wait group, a latch, a gather, a queue's join
+	WaitReceive   WaitKind = "receive"    // an item from a queue or channel
+	WaitSend      WaitKind = "send"       // room in a queue or channel, or a receiver
 	WaitBarrier   WaitKind = "barrier"    // every other member's arrival
 	WaitChild     WaitKind = "child"      // a child process's end
 	WaitPipeRead  WaitKind = "pipe-read"  // data or the end of a pipe
