@@ -1,6 +1,7 @@
 package module
 
 import (
+	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
@@ -8,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/hangwatch/hangwatch/internal/binary/module/inflate"
+	"github.com/klauspost/compress/flate"
 )
 
 const (
@@ -53,7 +54,7 @@ func (f *File) Stream(name string) *Stream {
 	case elf.CompressionType(stored[0]) == elf.COMPRESS_ZLIB:
 		s.more = inflateZlib(stored[headerSize:], s.size)
 	default:
-		s.more = inflateOther(section)
+		s.more = inflater(s.size, func() io.Reader { return section.Open() })
 	}
 	if s.more != nil && s.size > min(maxInflated, maxRatio*section.FileSize+1<<20) {
 		return &Stream{err: fmt.Errorf("%s claims to inflate to %d bytes", name, s.size)}
@@ -61,22 +62,26 @@ func (f *File) Stream(name string) *Stream {
 	return s
 }
 
-func inflateZlib(stream []byte, size uint64) func(int) ([]byte, error) {
-	decoder := sync.OnceValue(func() *inflate.Decoder { return inflate.New(stream, int(size)) })
-	return func(n int) ([]byte, error) { return decoder().Prefix(n) }
-}
-
-func inflateOther(section *elf.Section) func(int) ([]byte, error) {
+// inflater returns a function that reads on to a longer prefix. It opens and allocates at its first call.
+func inflater(size uint64, open func() io.Reader) func(int) ([]byte, error) {
 	var data []byte
-	reader := section.Open()
+	var reader io.Reader
 	return func(n int) ([]byte, error) {
-		if data == nil {
-			data = make([]byte, 0, section.Size)
+		if reader == nil {
+			data, reader = make([]byte, 0, size), open()
 		}
 		_, err := io.ReadFull(reader, data[len(data):n])
 		data = data[:n]
 		return data, err
 	}
+}
+
+// inflateZlib leaves out the stream's header and checksum, which only the whole section could be checked against.
+func inflateZlib(stream []byte, size uint64) func(int) ([]byte, error) {
+	const headerSize = 2
+	return inflater(size, func() io.Reader {
+		return flate.NewReader(bytes.NewReader(stream[min(headerSize, len(stream)):]))
+	})
 }
 
 // Size returns the length of the whole section.
