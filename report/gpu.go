@@ -1,5 +1,10 @@
 package report
 
+import (
+	"fmt"
+	"strconv"
+)
+
 // KernelLog holds the kernel's records that bear on a hang.
 type KernelLog struct {
 	Readable bool `json:"readable"`
@@ -64,8 +69,10 @@ type GPU struct {
 	Devices []Device `json:"devices"`
 	// Env holds those of a fixed list of GPU and rank variables that were set.
 	Env map[string]string `json:"env,omitempty"`
-	// Kernels is what a GPU debugger or the debug agent saw running.
+	// Kernels are those that were running or at the head of a queue, never one that only waited behind them.
 	Kernels []Kernel `json:"kernels,omitempty"`
+	// Queues are the ROCm runtime's hardware queues, as read from the processes' memory.
+	Queues []Queue `json:"queues,omitempty"`
 }
 
 // A Device is one GPU.
@@ -82,24 +89,113 @@ type Device struct {
 	BusyPercent *int   `json:"busy_percent,omitempty"`
 	MemoryUsed  uint64 `json:"memory_used,omitempty"`
 	MemoryTotal uint64 `json:"memory_total,omitempty"`
-	// Used says that the watched tree had the device open.
+	// Used says that the watched tree had queues on the device or, where those could not be read, had it open.
 	Used bool `json:"used,omitempty"`
 }
 
-// A Kernel is a GPU kernel that was running, with equal waves grouped.
+// A Kernel is a launch of a GPU kernel that had not finished, with equal waves grouped.
 type Kernel struct {
 	Name string `json:"name"`
 	PID  int    `json:"pid,omitempty"`
-	// SeenBy is the tool that reported it.
-	SeenBy string      `json:"seen_by"`
+	// SeenBy is the tool that reported it, or [SeenInQueue] or [SeenInDump].
+	SeenBy string `json:"seen_by"`
+	// Device is the PCI address of its GPU, if that is known.
+	Device string `json:"device,omitempty"`
+	// Grid counts the launch's blocks, and Block the threads of each. They are zero when unknown.
+	Grid  Size `json:"grid,omitzero"`
+	Block Size `json:"block,omitzero"`
+	// Behind counts the packets that wait behind it in its queue.
+	Behind int `json:"behind,omitempty"`
+	// Fault describes the exception that stopped it, such as "warp illegal address".
+	Fault string `json:"fault,omitempty"`
+	// Stacks groups its threads by where they stand, the most telling group first.
 	Stacks []WaveStack `json:"stacks,omitempty"`
 	Waves
 }
 
+// The values of [Kernel.SeenBy] that name no other tool.
+const (
+	SeenInQueue = "queue"
+	SeenInDump  = "gpu-dump"
+)
+
+// A Size is an extent in x, y and z.
+type Size [3]int
+
+// String leaves out the last dimensions where they are 1, as in "120x2".
+func (s Size) String() string {
+	switch {
+	case s[2] > 1:
+		return fmt.Sprintf("%dx%dx%d", s[0], s[1], s[2])
+	case s[1] > 1:
+		return fmt.Sprintf("%dx%d", s[0], s[1])
+	}
+	return strconv.Itoa(s[0])
+}
+
 // A WaveStack is a device-side stack and the number of waves or warps that share it.
 type WaveStack struct {
-	Count  int     `json:"count"`
+	Count int `json:"count"`
+	// Threads counts the threads that share it; 0 means that only waves were counted.
+	Threads int `json:"threads,omitempty"`
+	// Which names those threads or the first of them, as in "block 3, threads 64-95".
+	Which string `json:"which,omitempty"`
+	// Frames is innermost first.
 	Frames []Frame `json:"frames"`
 	// Hint explains a wait that is known, such as rocSHMEM's.
 	Hint string `json:"hint,omitempty"`
 }
+
+// A Queue is one of the ROCm runtime's hardware queues. Several streams may share it.
+type Queue struct {
+	PID int `json:"pid"`
+	// ID is the runtime's number for it.
+	ID int `json:"id"`
+	// Device is the PCI address of its GPU, if that is known.
+	Device string `json:"device,omitempty"`
+	// Finished counts the packets that it has got through, and Pending those that it has not.
+	Finished uint64 `json:"finished"`
+	Pending  int    `json:"pending"`
+	// Slots is how many packets it can hold.
+	Slots int `json:"slots"`
+	// Watched is the time from the first look at it to the last; 0 means a single look.
+	Watched Seconds `json:"watched,omitempty"`
+	// Still is how long it is known to have finished nothing.
+	Still Seconds `json:"still,omitempty"`
+	// Advanced counts the packets that it finished while it was watched.
+	Advanced uint64 `json:"advanced,omitempty"`
+	// Head is the first packet that has not finished; it is nil in an empty queue.
+	Head *Packet `json:"head,omitempty"`
+	// Previous is the kernel of the packet before the head, if that was a launch.
+	// It would be the running one on a GPU that takes a packet off the queue as it starts it.
+	Previous string `json:"previous,omitempty"`
+}
+
+// A Packet is one command in a [Queue].
+type Packet struct {
+	Kind PacketKind `json:"kind"`
+	// Kernel is what a launch runs; it is empty when no code object names it.
+	Kernel string `json:"kernel,omitempty"`
+	// Internal marks a launch of the runtime's own, such as a copy.
+	Internal bool `json:"internal,omitempty"`
+	// AwaitsQueues lists the queues of the same process whose packets would end a barrier.
+	AwaitsQueues []int `json:"awaits_queues,omitempty"`
+	// AwaitsOutside says that a barrier waits for a signal that no queued packet completes:
+	// the host or a copy engine must set it.
+	AwaitsOutside bool `json:"awaits_outside,omitempty"`
+	// Condition is what a wait for a value asks, as in "== 7", and Value what it finds.
+	Condition string `json:"condition,omitempty"`
+	Value     int64  `json:"value,omitempty"`
+}
+
+// PacketKind is the class of a [Packet].
+type PacketKind string
+
+// The kinds of packet.
+const (
+	PacketLaunch    PacketKind = "launch"
+	PacketBarrier   PacketKind = "barrier"   // it waits for signals or for a value
+	PacketCommand   PacketKind = "command"   // one of the runtime's own, such as a cache flush
+	PacketUnwritten PacketKind = "unwritten" // the host has taken the slot, and has not filled it
+	PacketUnknown   PacketKind = "unknown"
+)
