@@ -1,6 +1,7 @@
-// Package procfile reads the small files of /proc and parses their text.
+// Package procfile reads /proc, through prometheus/procfs where that has a reader.
 //
-// A snapshot reads five files for each of up to 10,000 threads, so a read is
-// three system calls into a reused buffer. prometheus/procfs lacks most of
-// these files, and its initialisers alone would exceed the start-up budget.
+// Its own parsers serve two needs. procfs lacks the syscall and stack files, the
+// signal masks and tracer in status, a zombie's exit code, and the last pid in
+// loadavg. And a poll reads five files for each of up to 10,000 threads, for
+// which procfs is too slow: BenchmarkThreadStat compares the two.
 package procfile

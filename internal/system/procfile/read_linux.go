@@ -92,12 +92,6 @@ func Numbers(path string, limit int) (numbers []int, cut bool) {
 	return slices.Compact(numbers), cut
 }
 
-// ReadStat reads the stat file of a process.
-func ReadStat(pid int) (Stat, bool) {
-	text, _ := Read(Dir(pid) + "/stat")
-	return ParseStat(text)
-}
-
 // ReadStatus reads the status file in dir; it is zero if that has gone.
 func ReadStatus(dir string) Status {
 	text, _ := Read(dir + "/status")
@@ -108,8 +102,11 @@ func ReadStatus(dir string) Status {
 func IssuedSince(first, id int) bool {
 	loadavg, _ := Read("/proc/loadavg")
 	last := number(loadavg[bytes.LastIndexByte(loadavg, ' ')+1:])
+	if last == 0 || id >= MaxPID {
+		return false
+	}
 	if last < first { // the ids have wrapped around
-		return last != 0 && (id >= first && id < MaxPID || id <= last)
+		return id >= first || id <= last
 	}
 	return id >= first && id <= last
 }

@@ -3,9 +3,11 @@ package procfile
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -22,9 +24,12 @@ func TestReadARealProcess(t *testing.T) {
 	})
 	assert.Equal(t, []any{"sleep", os.Getpid(), 1}, []any{stat.Name, stat.PPID, stat.Threads})
 	assert.Equal(t, pid, ReadStatus(TaskDir(pid, pid)).TGID)
-	cmdline, err := Read(Dir(pid) + "/cmdline")
+	assert.Equal(t, []string{"sleep", long}, Cmdline(pid))
+	assert.Contains(t, Environ(pid), "PATH="+os.Getenv("PATH"))
+	text, err := Read(Dir(pid) + "/stat")
 	require.NoError(t, err)
-	assert.Equal(t, []string{"sleep", long}, Strings(cmdline))
+	own, _ := ParseStat(text)
+	assert.Equal(t, stat, own, "procfs and the poll's parser")
 
 	folder, err := Open(Dir(pid))
 	require.NoError(t, err)
@@ -61,4 +66,31 @@ func TestNumbers(t *testing.T) {
 	numbers, cut = Numbers(dir, 2)
 	assert.Len(t, numbers, 2)
 	assert.True(t, cut)
+}
+
+// BenchmarkThreadStat is why a poll has a parser of its own.
+func BenchmarkThreadStat(b *testing.B) {
+	pid := os.Getpid()
+	b.Run("own", func(b *testing.B) {
+		tasks, err := Open(Dir(pid) + "/task")
+		require.NoError(b, err)
+		defer tasks.Close()
+		for b.Loop() {
+			text, _ := tasks.Read(strconv.Itoa(pid) + "/stat")
+			if _, ok := ParseStat(text); !ok {
+				b.Fatal("no stat")
+			}
+		}
+	})
+	b.Run("procfs", func(b *testing.B) {
+		proc, err := procfs.NewDefaultFS()
+		require.NoError(b, err)
+		task, err := proc.Thread(pid, pid)
+		require.NoError(b, err)
+		for b.Loop() {
+			if _, err := task.Stat(); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
 }

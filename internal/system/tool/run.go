@@ -9,11 +9,13 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
 const (
@@ -157,20 +159,19 @@ func pipeName(pipe *os.File) string {
 // killStrays kills the processes that left the leader's group but are still in
 // its session or print to its pipe. It reads nothing that waits on a process.
 func killStrays(leader int, pipe string) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == leader {
+	processes, _ := procfs.AllProcs()
+	for _, p := range processes {
+		if p.PID == leader {
 			continue
 		}
-		if session, _ := unix.Getsid(pid); session == leader || printsTo(entry.Name(), pipe) {
-			_ = unix.Kill(pid, unix.SIGKILL)
+		if session, _ := unix.Getsid(p.PID); session == leader || printsTo(p.PID, pipe) {
+			_ = unix.Kill(p.PID, unix.SIGKILL)
 		}
 	}
 }
 
-func printsTo(pid, pipe string) bool {
-	stdout, _ := os.Readlink("/proc/" + pid + "/fd/1")
-	stderr, _ := os.Readlink("/proc/" + pid + "/fd/2")
+func printsTo(pid int, pipe string) bool {
+	stdout, _ := os.Readlink(procfile.Dir(pid) + "/fd/1")
+	stderr, _ := os.Readlink(procfile.Dir(pid) + "/fd/2")
 	return stdout == pipe || stderr == pipe
 }
