@@ -26,6 +26,8 @@ type Report struct {
 	Signal string `json:"signal,omitempty"`
 	// Test is the test that was running, if known.
 	Test string `json:"test,omitempty"`
+	// Tests lists the tests that were seen to end, in that order.
+	Tests []TestResult `json:"tests,omitempty"`
 	// Verdict is nil when the command succeeded.
 	Verdict *Verdict `json:"verdict,omitempty"`
 
@@ -113,6 +115,12 @@ type Progress struct {
 	Repeats int `json:"repeats,omitempty"`
 	// Other describes progress seen outside the output, such as a growing file.
 	Other string `json:"other,omitempty"`
+	// Trend says how the latest new lines differ from each other.
+	Trend Trend `json:"trend,omitempty"`
+	// Signs lists what else kept changing shortly before the capture.
+	Signs []Sign `json:"signs,omitempty"`
+	// Writers lists the threads that kept writing, to any place, in that time.
+	Writers []int `json:"writers,omitempty"`
 }
 
 // A Hook is the result of the --on-hang command.

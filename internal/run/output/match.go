@@ -21,7 +21,7 @@ func keywords() []string {
 	for i := range signatures {
 		phrases[i] = signatures[i].phrase
 	}
-	return slices.Concat(phrases, agentKeywords[:], kernelKeywords[:], harnessKeywords[:])
+	return slices.Concat(phrases, agentKeywords[:], kernelKeywords[:], harnessKeywords[:], []string{addMask})
 }
 
 // topics says which parsers have a keyword in a line.
@@ -96,6 +96,7 @@ func (st *Stream) matchLines(p []byte) {
 		aboutFaults, aboutTests := topics(p[from:to])
 		if aboutTests {
 			s.tests.read(line, st.lastAt)
+			s.masks.read(line)
 		}
 		if aboutFaults || s.faults.wants(st) && line != "" {
 			s.faults.read(st, line, s.since(st.lastAt), false)

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ const (
 
 // news tells output that gets somewhere from output that only repeats itself.
 type news struct {
+	pattern *regexp.Regexp
 	recent  [recentLines]string
 	next    int
 	moments []report.Seconds

@@ -7,6 +7,7 @@
 package output
 
 import (
+	"regexp"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ type Scanner struct {
 	news       news
 	faults     faults
 	tests      tests
+	masks      masks
 }
 
 // A Summary is what the output has said so far.
@@ -54,6 +56,13 @@ func (s *Scanner) SetTail(lines int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tail.limit = max(lines, 1)
+}
+
+// SetProgress makes only the lines that match count as progress; nil means all. Call it before any output.
+func (s *Scanner) SetProgress(pattern *regexp.Regexp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.news.pattern = pattern
 }
 
 // A Stream is one of the command's outputs, with its own unfinished line.
