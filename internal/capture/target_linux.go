@@ -12,6 +12,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/binary/usercode"
 	"github.com/hangwatch/hangwatch/internal/lang/cpython"
 	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
@@ -36,6 +37,7 @@ type target struct {
 	outer           map[int]int // our thread ids by its own; nil when they are the same
 	python          *cpython.Interpreter
 	goroutines      []goroutine.G
+	owners          *usercode.Judge // made on first use
 	worldSize       int
 	usesGPU         bool
 	maySignalItself bool
