@@ -20,6 +20,9 @@ var ErrNotReport = errors.New("not a hangwatch report")
 // ReadJSON reads a report that [Report.WriteJSON] wrote, in this schema or an older one.
 func ReadJSON(in io.Reader) (*Report, error) {
 	data, err := readJSONObject(in, MaxJSONSize)
+	if err == nil {
+		err = checkEntries(data)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -166,6 +167,21 @@ func TestJSONRefusals(t *testing.T) {
 	assert.ErrorContains(t, err, "limit of 1 MiB")
 }
 
+func TestJSONOfEmptyEntriesIsRefused(t *testing.T) {
+	for _, entry := range []string{`{},`, `null,`, `0,`, `{"tid":1},`, `{"name":"\"tids\":["},`} {
+		text := `{"schema":1,"processes":[{"threads":[` + strings.Repeat(entry, 4*freeEntries) + `{}]}]}`
+		_, err := ReadJSON(strings.NewReader(text))
+		assert.ErrorContains(t, err, "more than the limit of", entry)
+	}
+}
+
+func TestJSONOfTheSmallestEntriesOpens(t *testing.T) {
+	r := &Report{Processes: []Process{{Threads: []Thread{{Frames: make([]Frame, 2*freeEntries)}}}}, Groups: []Group{{TIDs: make([]int, 10*freeEntries)}}}
+	text, err := json.Marshal(r)
+	require.NoError(t, err)
+	assert.NoError(t, checkEntries(text))
+}
+
 func TestFileFormatsReturnAWriteError(t *testing.T) {
 	reader, closed := io.Pipe()
 	require.NoError(t, reader.Close())
@@ -191,12 +207,23 @@ func FuzzReadJSON(f *testing.F) {
 	})
 }
 
+// BenchmarkWriteJSON is why the arrays of threads are streamed.
 func BenchmarkWriteJSON(b *testing.B) {
+	type plain Report // without the MarshalJSON method
 	for _, threads := range []int{10, 1000, 10_000} {
+		r := crowdReport(threads, 2)
 		b.Run(fmt.Sprint(threads, " threads"), func(b *testing.B) {
-			r := crowdReport(threads, 2)
 			for b.Loop() {
 				require.NoError(b, r.WriteJSON(io.Discard))
+			}
+		})
+		b.Run(fmt.Sprint(threads, " threads, encoding/json alone"), func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				runtime.GC() // twice empties its pool of buffers, as in a command that writes once
+				runtime.GC()
+				b.StartTimer()
+				require.NoError(b, json.NewEncoder(io.Discard).Encode((*plain)(r)))
 			}
 		})
 	}
