@@ -14,6 +14,8 @@ type Process struct {
 	Death *Death `json:"death,omitempty"`
 	// HandlesSignals says that it handles a signal by which a timer or another process may end its waits.
 	HandlesSignals bool `json:"handles_signals,omitempty"`
+	// TimerPending says that alarm, setitimer or timer_settime is yet to send it a signal.
+	TimerPending bool `json:"timer_pending,omitempty"`
 	// UnflushedOutput was printed, but was still in stdio's buffer.
 	UnflushedOutput string   `json:"unflushed_output"`
 	Threads         []Thread `json:"threads"`

@@ -15,6 +15,15 @@ type Wait struct {
 	Releasers []Releaser `json:"releasers,omitempty"`
 	// ForWork says that the waiter is a worker at its pool's idle place, with no task.
 	ForWork bool `json:"for_work,omitempty"`
+	// OnStack says that the resource lies on the waiter's own stack, so that it was made for this one call.
+	OnStack bool `json:"on_stack,omitempty"`
+	// Detail adds, for people, what the resource records, as in "3 of 4 have arrived".
+	Detail string `json:"detail,omitempty"`
+	// Listening says that a socket waits for a new connection, and Sending that it waits for room to write.
+	Listening bool `json:"listening,omitempty"`
+	Sending   bool `json:"sending,omitempty"`
+	// Unread counts the bytes that have reached a socket's other end, and that nobody has read there.
+	Unread int `json:"unread,omitempty"`
 	// Processes are those at the other end. Any thread of any of them may end the wait.
 	Processes []int `json:"processes,omitempty"`
 	// Outsiders describes those outside the tree that can end it too.
@@ -55,9 +64,11 @@ const (
 // Evidence from which a link is inferred.
 const (
 	EvidenceMember  Evidence = "member"  // it belongs to the team or pool that must do the work
+	EvidenceWakes   Evidence = "wakes"   // it refers to the resource, and its code has a call that ends such a wait
 	EvidenceRefers  Evidence = "refers"  // its variables, stack or registers point at the resource
 	EvidenceStarted Evidence = "started" // the waiter started it
 	EvidenceStill   Evidence = "still"   // it has stood still, in a wait for another lock, since this wait began
+	EvidenceStuck   Evidence = "stuck"   // nothing links the two, but it is deadlocked, stopped, or stuck in the kernel or on a GPU
 )
 
 // WaitKind is the class of a [Wait].

@@ -98,7 +98,7 @@ func (g *graph) stuck() map[*thread]bool {
 func (g *graph) waitsForGood(t *thread) bool {
 	w, holder := t.wait, g.byTID[t.wait.Holder]
 	switch {
-	case t.process.Death != nil:
+	case t.process.Death != nil, t.process.TimerPending:
 		return false
 	case w.Kind == report.WaitGIL:
 		return holder != nil && holder != t && holder.Activity.Still > 0

@@ -95,16 +95,7 @@ func (g *graph) describe(t *thread) finding {
 	case wedged:
 		return describeWedged(t)
 	case waitsForGPU:
-		what := "the GPU"
-		if t.gpu.Peers {
-			what = "other ranks"
-		}
-		f := newFinding(report.GPUWait, report.Likely, fmt.Sprintf("%s waits for %s in %s", who, what, t.gpu.Call), t.gpu.Hint, t)
-		if t.hasUser() {
-			f.Summary += ", called from " + t.place()
-		}
-		f.Blame = report.BlameUnknown
-		return f
+		return g.describeGPUWait(t)
 	case busy:
 		f := newFinding(report.Spin, report.Likely, who+" keeps a processor busy"+t.in()+", with no sign of progress",
 			"find what should end this loop; if it is a long silent computation, raise the limit", t)
