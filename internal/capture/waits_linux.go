@@ -65,3 +65,6 @@ func (t *target) confirmWaits() {
 		th.Wait.Confirmed = th.State == "S" && now.PC != 0 && now.Args == th.polled.Syscall.Args && account.Runs == th.polled.Runs
 	}
 }
+
+// findReleasers looks for the threads that refer to a resource which names no owner. It runs once every thread has a stack.
+func (t *target) findReleasers(context.Context) {}
