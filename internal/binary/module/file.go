@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
@@ -95,6 +96,11 @@ func (f *File) findBuildID() string {
 	}
 	notes, _ := f.Raw(".note.gnu.build-id")
 	return buildIDIn(notes)
+}
+
+// hasAllNotes reports whether the image, which may be only a file's first page, holds every segment of notes.
+func (f *File) hasAllNotes() bool {
+	return !slices.ContainsFunc(f.elf.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_NOTE && f.span(p.Off, p.Filesz) == nil })
 }
 
 func buildIDIn(notes []byte) string {

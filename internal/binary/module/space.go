@@ -165,8 +165,12 @@ func (s *Space) buildID(i int, page []byte) string {
 	if s.maps[i].BuildID != "" || s.modules[i] == nil {
 		return s.maps[i].BuildID
 	}
-	if header := s.header(i, page); header != nil && header.buildID != "" {
-		return header.buildID
+	if header := s.header(i, page); header != nil {
+		// conda's libraries have no id, and PyTorch maps hundreds.
+		isLibraryWithNone := strings.Contains(s.maps[i].Path, ".so") && header.hasAllNotes()
+		if header.buildID != "" || isLibraryWithNone {
+			return header.buildID
+		}
 	}
 	if m, err := s.modules[i](); err == nil {
 		return m.BuildID()

@@ -129,6 +129,22 @@ func TestMatchesAddr2line(t *testing.T) {
 	}
 }
 
+// An address that is looked up alone takes the short ways: past .debug_info for assembly, and past other inlined calls.
+func TestLoneAddressesMatchAddr2line(t *testing.T) {
+	path := moduletest.Library(t, "gcc", "libc.so.6")
+	space, m := moduletest.Load(t, path)
+	var addrs []uint64
+	for _, name := range []string{"clone", "syscall", "vfork", "malloc", "pthread_cond_wait"} {
+		addr, size, ok := m.Symbol(name)
+		require.True(t, ok, name)
+		addrs = append(addrs, addr+size/2)
+	}
+	for i, theirs := range addr2line(t, "eu-addr2line", path, addrs) {
+		ours := lookUp(t, space, addrs[i:i+1])[0]
+		assert.True(t, agree(ours, theirs), "%v, not %v", ours, theirs)
+	}
+}
+
 // BenchmarkLargeLibrary looks up a stack's worth of addresses from a cold start, in
 // $HANGWATCH_BENCH_LIBRARY or else in the library of Debian's librados2-dbg.
 func BenchmarkLargeLibrary(b *testing.B) {

@@ -18,6 +18,10 @@ type file struct {
 	namesMu sync.Mutex
 	names   map[uint64][]report.Frame
 
+	// wanted holds the addresses whose lines any process waits for, so that one pass serves all ranks.
+	wantedMu sync.Mutex
+	wanted   []uint64
+
 	linesMu sync.Mutex
 	lines   map[uint64][]debuginfo.Call
 	dwarf   *debuginfo.Data
@@ -64,6 +68,7 @@ func (s *Symbolizer) resolve(ctx context.Context, b *batch) {
 			native = append(native, addr)
 		}
 	}
+	f.want(native)
 	f.linesMu.Lock()
 	defer f.linesMu.Unlock()
 	var err error
@@ -118,9 +123,25 @@ func (f *file) lookUpNames(m *module.Module, addrs []uint64) [][]report.Frame {
 	return calls
 }
 
+func (f *file) want(addrs []uint64) {
+	f.wantedMu.Lock()
+	defer f.wantedMu.Unlock()
+	f.wanted = append(f.wanted, addrs...)
+}
+
+// takeWanted returns own and the addresses that others have come to want, once each.
+func (f *file) takeWanted(own []uint64) []uint64 {
+	f.wantedMu.Lock()
+	defer f.wantedMu.Unlock()
+	addrs := append(f.wanted, own...)
+	f.wanted = nil
+	slices.Sort(addrs)
+	return slices.Compact(addrs)
+}
+
 // lookUpLines fills f.lines, and reports whether it had time to.
 func (s *Symbolizer) lookUpLines(ctx context.Context, m *module.Module, f *file, addrs []uint64) (finished bool, err error) {
-	addrs = slices.DeleteFunc(addrs, func(addr uint64) bool { _, known := f.lines[addr]; return known })
+	addrs = slices.DeleteFunc(f.takeWanted(addrs), func(addr uint64) bool { _, known := f.lines[addr]; return known })
 	if len(addrs) == 0 {
 		return true, nil
 	}

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -53,10 +54,15 @@ type span struct{ low, high, owner uint64 }
 
 func (s span) holds(addr uint64) bool { return s.low <= addr && addr < s.high }
 
-// appendSpan drops what is empty, and what the linker discarded and left at an address near 0.
-func appendSpan(spans []span, s span) []span {
+// isDiscarded reports whether code that starts at addr is what the linker dropped and left near 0.
+func isDiscarded(addr uint64) bool {
 	const elfHeaderSize = 64
-	if s.low < elfHeaderSize || s.low >= s.high {
+	return addr < elfHeaderSize
+}
+
+// appendSpan drops what is empty or discarded.
+func appendSpan(spans []span, s span) []span {
+	if isDiscarded(s.low) || s.low >= s.high {
 		return spans
 	}
 	return append(spans, s)
@@ -81,27 +87,45 @@ func New(f, supplement *module.File) *Data {
 // innermost first, and then the function. It leaves out the rest when ctx ends.
 // The error describes damage, which the calls have been checked against.
 func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) error {
-	var work []span // of one address each, and its unit
-	for _, addr := range addrs {
+	byUnit := map[uint64][]uint64{}
+	for _, addr := range slices.Sorted(slices.Values(addrs)) {
 		if offset, ok := d.unitFor(ctx, addr); ok {
-			work = append(work, span{low: addr, owner: offset})
+			byUnit[offset] = append(byUnit[offset], addr)
 		} else if ctx.Err() == nil {
 			found(addr, nil)
 		}
 	}
-	slices.SortStableFunc(work, func(a, b span) int { return cmp.Compare(a.owner, b.owner) })
-	if len(work) > 0 {
-		defer d.inflateAhead(ctx, work[len(work)-1].owner)()
+	units := slices.Sorted(maps.Keys(byUnit))
+	furthest := uint64(0)
+	for _, offset := range units {
+		if !d.mayBeAssembly(offset) {
+			furthest = offset
+		}
 	}
-	for _, w := range work {
-		if inflate(ctx, d.info, w.owner); ctx.Err() != nil {
+	defer d.inflateAhead(ctx, furthest)()
+	// From the end, while the other processors inflate.
+	for len(units) > 0 && units[len(units)-1] > furthest {
+		last := units[len(units)-1]
+		calls := d.assemblyAt(ctx, last, byUnit[last])
+		if calls == nil {
 			break
 		}
-		var calls []Call
-		if u := d.unitAt(w.owner); u != nil {
-			calls = u.callsAt(w.low)
+		for i, addr := range byUnit[last] {
+			found(addr, calls[i:i+1])
 		}
-		found(w.low, calls)
+		units = units[:len(units)-1]
+	}
+	for _, offset := range units {
+		if inflate(ctx, d.info, offset); ctx.Err() != nil {
+			break
+		}
+		calls := make([][]Call, len(byUnit[offset]))
+		if u := d.unitAt(offset); u != nil {
+			calls = u.callsAt(byUnit[offset])
+		}
+		for i, addr := range byUnit[offset] {
+			found(addr, calls[i])
+		}
 	}
 	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.lineStr, d.aranges, d.ranges, d.rnglists} {
 		d.damage = cmp.Or(d.damage, s.Err())

@@ -2,7 +2,7 @@ package debuginfo
 
 import (
 	"path"
-	"sort"
+	"slices"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 )
@@ -10,13 +10,12 @@ import (
 // A lineTable maps a unit's addresses to its source.
 type lineTable struct {
 	// base is the folder that the compiler ran in.
-	base  string
-	dirs  []sourceName
-	files []sourceName
-	text  func(value) string
-	// Each sequence is a run of rows in order of address; its owner is its index in rows.
-	sequences []span
-	rows      [][]lineRow
+	base    string
+	dirs    []sourceName
+	files   []sourceName
+	text    func(value) string
+	header  lineHeader
+	program memory.Cursor
 }
 
 type sourceName struct {
@@ -89,7 +88,9 @@ func (t *lineTable) read(u *unit, offset uint64) bool {
 		t.dirs = readOldNames(&head, false)
 		t.files = readOldNames(&head, true)
 	}
-	return !head.Failed() && f.version >= 2 && f.version <= 5 && h.lineRange != 0 && h.firstCode != 0 && t.run(&c, h)
+	t.header, t.program = h, c
+	isKnownVersion := f.version >= 2 && f.version <= 5
+	return !head.Failed() && isKnownVersion && h.lineRange != 0 && h.firstCode != 0
 }
 
 func (f format) readNames(c *memory.Cursor) (names []sourceName) {
@@ -133,17 +134,62 @@ func readOldNames(c *memory.Cursor, files bool) []sourceName {
 	}
 }
 
-func (t *lineTable) run(c *memory.Cursor, h lineHeader) bool {
-	var rows []lineRow
+// find returns the file and line of the code at each of the sorted addrs. It
+// keeps no other rows: link-time optimization makes units with millions.
+func (t *lineTable) find(addrs []uint64) (places []Call, ok bool) {
+	search := rowSearch{addrs: addrs, found: make([]lineRow, len(addrs)), left: len(addrs)}
+	places = make([]Call, len(addrs))
+	if !t.run(&search) {
+		return places, false
+	}
+	for i, row := range search.found {
+		if row.addr != 0 {
+			places[i] = Call{File: t.file(uint64(row.file)), Line: max(int(int32(row.line)), 0)}
+		}
+	}
+	return places, true
+}
+
+// A rowSearch is given a program's rows, which come in sequences of rising addresses.
+type rowSearch struct {
+	addrs []uint64
+	found []lineRow // with address 0 until it is found
+	left  int
+
+	inSequence bool
+	last       lineRow
+	// next is the index of the first address that the sequence has not passed.
+	next int
+}
+
+func (s *rowSearch) add(row lineRow) {
+	if !s.inSequence {
+		s.inSequence = true
+		if s.next, _ = slices.BinarySearch(s.addrs, row.addr); isDiscarded(row.addr) {
+			s.next = len(s.addrs)
+		}
+	}
+	for ; s.next < len(s.addrs) && s.addrs[s.next] < row.addr; s.next++ {
+		if s.found[s.next].addr == 0 {
+			s.found[s.next] = s.last
+			s.left--
+		}
+	}
+	s.last = row
+}
+
+// run stops after the sequence that holds the last address, and reports whether the program is sound.
+func (t *lineTable) run(search *rowSearch) bool {
+	c, h := t.program, t.header
 	row := lineRow{file: 1, line: 1}
 	for c.More() {
 		switch op := c.U8(); {
 		case op >= h.firstCode:
 			row.addr += h.step * uint64((op-h.firstCode)/h.lineRange)
 			row.line += uint32(int(h.lineBase) + int((op-h.firstCode)%h.lineRange))
-			rows = append(rows, row)
+			search.add(row)
 		case op == lineCopy:
-			rows = append(rows, row)
+			search.add(row)
 		case op == lineAdvancePC:
 			row.addr += h.step * c.ULEB()
 		case op == lineConstAddPC:
@@ -159,11 +205,10 @@ func (t *lineTable) run(c *memory.Cursor, h lineHeader) bool {
 			case lineSetAddress:
 				row.addr = extended.Uint(8)
 			case lineEndSequence:
-				if len(rows) > 0 {
-					t.sequences = appendSpan(t.sequences, span{rows[0].addr, row.addr, uint64(len(t.rows))})
-					t.rows = append(t.rows, rows)
+				if search.add(row); search.left == 0 {
+					return true
 				}
-				rows, row = nil, lineRow{file: 1, line: 1}
+				search.inSequence, row = false, lineRow{file: 1, line: 1}
 			}
 		default:
 			for range h.operandCounts[op-1] {
@@ -171,19 +216,7 @@ func (t *lineTable) run(c *memory.Cursor, h lineHeader) bool {
 			}
 		}
 	}
-	return !c.Failed() && len(rows) == 0
-}
-
-// at returns the file and line of the code at addr.
-func (t *lineTable) at(addr uint64) Call {
-	for _, s := range t.sequences {
-		if s.holds(addr) {
-			rows := t.rows[s.owner]
-			row := rows[max(sort.Search(len(rows), func(i int) bool { return rows[i].addr > addr })-1, 0)]
-			return Call{File: t.file(uint64(row.file)), Line: max(int(int32(row.line)), 0)}
-		}
-	}
-	return Call{}
+	return !c.Failed() && !search.inSequence
 }
 
 // file returns the path of a source file, absolute if the compiler said enough.

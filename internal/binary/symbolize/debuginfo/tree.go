@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 )
 
@@ -17,7 +18,8 @@ const (
 	noScope = -1
 )
 
-// A tree is the outline of a unit: its namespaces, classes, functions and inlined calls.
+// A tree is the outline of a unit: its namespaces, classes and functions, and
+// the inlined calls at the addresses that it was made for.
 type tree struct {
 	scopes []scope // in order of offset
 	spans  []span  // whose owners are indexes of scopes
@@ -26,13 +28,12 @@ type tree struct {
 type scope struct {
 	offset, end uint64
 	parent      int
-	hasCode     bool
+	// hasCode says that it holds one of the addresses.
+	hasCode bool
 }
 
-func (u *unit) outline() *tree {
-	if u.tree != nil {
-		return u.tree
-	}
+// outline reads the unit for the sorted addrs.
+func (u *unit) outline(addrs []uint64) *tree {
 	t := new(tree)
 	u.tree = t
 	// open has, for each entry whose children are being read, the scope that they are in.
@@ -50,16 +51,20 @@ func (u *unit) outline() *tree {
 			}
 			continue
 		}
-		spans := len(t.spans)
-		isScope := a.children
+		isScope, hasCode := a.children, false
 		switch a.tag {
 		case dwarf.TagSubprogram, dwarf.TagInlinedSubroutine:
 			u.read(&c, a, &e)
-			// The calls inlined into a discarded function may keep their offsets from 0.
-			if a.tag == dwarf.TagSubprogram || current != noScope && t.scopes[current].hasCode {
-				t.spans = u.appendRanges(t.spans, &e, uint64(len(t.scopes)))
+			// The calls inlined into a function that is not wanted, or was discarded, do not count.
+			isInWanted := current != noScope && t.scopes[current].hasCode
+			if a.tag == dwarf.TagSubprogram || isInWanted {
+				hasCode = t.addSpans(u, &e, addrs)
 			}
-			isScope = isScope || len(t.spans) > spans
+			// An inlined call declares nothing, and such calls are most of an optimized unit.
+			if a.tag == dwarf.TagInlinedSubroutine && !hasCode && u.skipChildren(&c, &e) {
+				continue
+			}
+			isScope = isScope || hasCode
 		case dwarf.TagNamespace, dwarf.TagClassType, dwarf.TagStructType, dwarf.TagUnionType:
 			u.skip(&c, a)
 		default:
@@ -67,7 +72,7 @@ func (u *unit) outline() *tree {
 			isScope = false
 		}
 		if isScope {
-			t.scopes = append(t.scopes, scope{offset: offset, end: c.Pos(), parent: current, hasCode: len(t.spans) > spans})
+			t.scopes = append(t.scopes, scope{offset: offset, end: c.Pos(), parent: current, hasCode: hasCode})
 			current = len(t.scopes) - 1
 		}
 		if a.children {
@@ -80,6 +85,31 @@ func (u *unit) outline() *tree {
 		*t = tree{}
 	}
 	return t
+}
+
+// addSpans adds, for the next scope, the code of e that holds any of addrs, and reports whether there is some.
+func (t *tree) addSpans(u *unit, e *entry, addrs []uint64) bool {
+	if len(addrs) == 0 {
+		return false
+	}
+	before := len(t.spans)
+	t.spans = u.appendRanges(t.spans, e, uint64(len(t.scopes)))
+	kept := slices.DeleteFunc(t.spans[before:], func(s span) bool {
+		i, _ := slices.BinarySearch(addrs, s.low)
+		return i == len(addrs) || !s.holds(addrs[i])
+	})
+	t.spans = t.spans[:before+len(kept)]
+	return len(kept) > 0
+}
+
+// skipChildren moves c, which stands after e, to e's sibling, if e says where that is.
+func (u *unit) skipChildren(c *memory.Cursor, e *entry) bool {
+	sibling := u.offset + e.sibling.n
+	if e.sibling.class != classUnitRef || sibling < c.Pos() {
+		return false
+	}
+	c.Seek(sibling)
+	return true
 }
 
 // innermost returns the deepest function or inlined call at addr.
@@ -103,10 +133,23 @@ func (t *tree) around(offset uint64) int {
 	return i
 }
 
-func (u *unit) callsAt(addr uint64) []Call {
+// callsAt returns the calls at each of the sorted addrs.
+func (u *unit) callsAt(addrs []uint64) [][]Call {
+	places, ok := u.lineTable().find(addrs)
+	if !ok {
+		u.data.damaged(".debug_line", u.root.lineTable.n)
+	}
+	t := u.outline(addrs)
+	calls := make([][]Call, len(addrs))
+	for i, addr := range addrs {
+		calls[i] = u.callsIn(t, addr, places[i])
+	}
+	return calls
+}
+
+// callsIn names the innermost call at addr, whose place is given, and those that it was inlined into.
+func (u *unit) callsIn(t *tree, addr uint64, call Call) []Call {
 	var calls []Call
-	t, lines := u.outline(), u.lineTable()
-	call := lines.at(addr)
 	for i := t.innermost(addr); i != noScope; i = t.scopes[i].parent {
 		e, _ := u.entryAt(t.scopes[i].offset)
 		call.Function = u.nameOf(t.scopes[i].offset)
@@ -115,7 +158,7 @@ func (u *unit) callsAt(addr uint64) []Call {
 		}
 		calls = append(calls, call)
 		if call = (Call{}); e.callFile.class != classAbsent {
-			call = Call{File: lines.file(e.callFile.n), Line: int(int32(e.callLine.n))}
+			call = Call{File: u.lineTable().file(e.callFile.n), Line: int(int32(e.callLine.n))}
 		}
 	}
 	return append(calls, call)
@@ -143,7 +186,10 @@ func (u *unit) nameOf(offset uint64) string {
 			continue
 		}
 		parts, name = append(parts, cmp.Or(name, placeholder(e.tag, parts))), ""
-		t := u.outline()
+		t := u.tree
+		if t == nil {
+			t = u.outline(nil)
+		}
 		outer := t.around(offset)
 		if outer == noScope {
 			break

@@ -93,6 +93,7 @@ type entry struct {
 	tag                   dwarf.Tag
 	name, linkageName     value
 	origin                value // the entry that this one completes
+	sibling               value
 	low, high, ranges     value
 	callFile, callLine    value
 	lineTable, directory  value
@@ -118,6 +119,8 @@ func (u *unit) read(c *memory.Cursor, a *abbrev, e *entry) {
 			e.linkageName = v
 		case dwarf.AttrAbstractOrigin, dwarf.AttrSpecification:
 			e.origin = v
+		case dwarf.AttrSibling:
+			e.sibling = v
 		case dwarf.AttrLowpc:
 			e.low = v
 		case dwarf.AttrHighpc:
