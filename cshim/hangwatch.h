@@ -100,6 +100,22 @@ HW_FUNCTION void hw_sleep(long milliseconds) {
   hw_call(nanosleep, time, 0, 0, 0);
 }
 
+HW_FUNCTION long hw_milliseconds(void) {
+  enum { monotonic = 1 };
+  long time[2] = {0, 0};
+  hw_call(clock_gettime, monotonic, time, 0, 0);
+  return time[0] * 1000 + time[1] / 1000000;
+}
+
+enum { HW_ENTRY_LENGTH = 16, HW_ENTRY_NAME = 19 }; /* offsets in a linux_dirent64 */
+
+/* Returns the id that an entry of /proc/self/task is named by, or 0. */
+HW_FUNCTION long hw_entry_number(const char *entry) {
+  long number = 0;
+  for (const char *digit = entry + HW_ENTRY_NAME; *digit >= '0'; digit++) number = number * 10 + *digit - '0';
+  return number;
+}
+
 HW_FUNCTION void hw_unblock(hw_word signals) { hw_call(rt_sigprocmask, 1, &signals, 0, 8); }
 
 typedef void hw_handler(int, struct hw_siginfo *, hw_word *);
@@ -208,7 +224,7 @@ HW_FUNCTION __attribute__((noinline)) void hw_dump_maps(long fd) {
   char chunk[512];
   hw_word start = 0, header = 0;
   long size, maps = hw_open(0, "/proc/thread-self/maps");
-  int field = 0, in_start = 1, readable = 0, code = 0, file = 0, past_header = 0;
+  int field = 0, in_start = 1, readable = 0, code = 0, file = 0, past_header = 0, heard = 1;
   hw_begin(&line, 0, "map");
   while ((size = hw_call(read, maps, chunk, sizeof chunk, 0)) > 0) {
     for (long i = 0; i < size; i++) {
@@ -224,10 +240,10 @@ HW_FUNCTION __attribute__((noinline)) void hw_dump_maps(long fd) {
         file |= c == '/';
         continue;
       }
-      if (file || code) hw_send(&line, fd);
+      if (file || code) heard = heard && hw_send(&line, fd); /* each write may wait, so one failure ends them */
       if (file && !past_header) header = readable ? start : 0;
       /* Waiting for the file's code keeps the read away from device memory. */
-      if (file && code && header) hw_dump_build_id(fd, &line, header);
+      if (heard && file && code && header) hw_dump_build_id(fd, &line, header);
       if (code) header = 0;
       hw_begin(&line, 0, "map");
       start = 0, in_start = 1, field = readable = code = file = past_header = 0;
@@ -270,10 +286,12 @@ HW_FUNCTION int hw_answer(hw_word request, const hw_word *context) {
 HW_FUNCTION int hw_park(long milliseconds, const hw_word *context) {
   struct hw_siginfo info;
   hw_word alarm = hw_bit(HW_SIGALRM);
-  long time[2] = {milliseconds / 1000, milliseconds % 1000 * 1000000}, got;
+  long end = hw_milliseconds() + milliseconds;
   int taken = 0;
-  for (int turn = 0; turn < 1000; turn++) {
-    got = hw_call(rt_sigtimedwait, &alarm, &info, time, 8);
+  for (long left = milliseconds; left > 0; left = end - hw_milliseconds()) {
+    /* The call ignores a fifth argument, but /proc shows it to the watcher. */
+    long time[2] = {left / 1000, left % 1000 * 1000000};
+    long got = hw_syscall(__NR_rt_sigtimedwait, (long)&alarm, (long)&info, (long)time, 8, (long)context);
     if (got == -HW_EINTR) continue;
     if (got < 0 || (hw_is_request(&info) && info.value & HW_RELEASE)) break;
     if (hw_is_request(&info)) hw_answer(info.value, context);
@@ -309,7 +327,6 @@ HW_FUNCTION void hw_dump_file(long tid, long dir, const char *name) {
 
 /* Returns how many threads were asked. */
 HW_FUNCTION __attribute__((noinline)) unsigned hw_ask_other_threads(void) {
-  enum { length_at = 16, name_at = 19 }; /* in a linux_dirent64 */
   hw_word entries[64];
   struct hw_siginfo request;
   long size, tasks = hw_open(0, "/proc/self/task");
@@ -317,11 +334,10 @@ HW_FUNCTION __attribute__((noinline)) unsigned hw_ask_other_threads(void) {
   for (unsigned i = 0; i < sizeof request; i++) ((volatile char *)&request)[i] = 0;
   request.signo = HW_SIGALRM, request.error = HW_MAGIC, request.code = -1;
   while ((size = hw_call(getdents64, tasks, entries, sizeof entries, 0)) > 0) {
-    for (char *entry = (char *)entries; entry < (char *)entries + size; entry += entry[length_at]) {
-      long tid = 0, dir;
-      for (char *digit = entry + name_at; *digit >= '0'; digit++) tid = tid * 10 + *digit - '0';
+    for (char *entry = (char *)entries; entry < (char *)entries + size; entry += entry[HW_ENTRY_LENGTH]) {
+      long tid = hw_entry_number(entry), dir;
       if (!tid) continue;
-      dir = hw_open(tasks, entry + name_at);
+      dir = hw_open(tasks, entry + HW_ENTRY_NAME);
       hw_dump_file(tid, dir, "comm");
       if (tid != hw_tid()) {
         hw_dump_file(tid, dir, "syscall");

@@ -39,6 +39,7 @@ type Listener struct {
 	mu     sync.Mutex
 	asked  map[int]*question // by pid
 	faults map[[2]int]*Dump  // crashes whose registers are still to come, by pid and tid
+	putOff map[int]bool      // the pids that have put off a Ctrl-C
 }
 
 // A Crash is a thread that waits in the shim, about to die, until it is released.
@@ -72,8 +73,8 @@ func Listen(id uint64) (*Listener, error) {
 		return nil, os.NewSyscallError("bind", err)
 	}
 	l := &Listener{
-		id: id, socket: os.NewFile(uintptr(fd), "shim"), crashes: make(chan Crash, 64), closed: make(chan struct{}),
-		asked: map[int]*question{}, faults: map[[2]int]*Dump{},
+		id: id, socket: os.NewFile(uintptr(fd), "shim"), crashes: make(chan Crash, 1024), closed: make(chan struct{}),
+		asked: map[int]*question{}, faults: map[[2]int]*Dump{}, putOff: map[int]bool{},
 	}
 	go l.receive()
 	return l, nil
@@ -81,6 +82,17 @@ func Listen(id uint64) (*Listener, error) {
 
 // Crashes delivers the threads that wait to die. Each must be released.
 func (l *Listener) Crashes() <-chan Crash { return l.crashes }
+
+// HeldInterrupt reports whether a process has put off a Ctrl-C, and so is owed a
+// SIGINT. The terminal's other processes have had theirs. l may be nil.
+func (l *Listener) HeldInterrupt(pid int) bool {
+	if l == nil {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.putOff[pid]
+}
 
 // Close stops listening.
 func (l *Listener) Close() {
@@ -116,6 +128,10 @@ func (l *Listener) receive() {
 func (l *Listener) deliver(pid int, line line) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if line.kind == "interrupt" {
+		l.putOff[pid] = true
+		return
+	}
 	key := [2]int{pid, line.tid}
 	if line.kind == "crash" && len(l.faults) < cap(l.crashes) {
 		l.faults[key] = newDump(pid)
@@ -181,11 +197,18 @@ func (l *Listener) Ask(ctx context.Context, pid int, tids map[int]int, want Want
 func (q *question) unanswered(tids []int, want Want) []int {
 	rest := tids[:0]
 	for _, tid := range tids {
-		if t := q.dump.Threads[tid]; t == nil || t.Registers == nil || want&Backtrace != 0 && !t.Done {
+		if t := q.dump.Threads[tid]; !t.isComplete(want) {
 			rest = append(rest, tid)
 		}
 	}
 	return rest
+}
+
+func (t *Thread) isComplete(want Want) bool {
+	if t == nil || t.Registers == nil {
+		return false
+	}
+	return t.Done || want&Backtrace == 0
 }
 
 // Release lets a thread that was asked, or that crashed, go on.
