@@ -39,6 +39,8 @@ const (
 	holdTime    = 2 * time.Second
 	symbolsTime = 4 * time.Second
 	grace       = 500 * time.Millisecond
+	// longestHold is when held threads go on, although the step that reads them is stuck.
+	longestHold = holdTime + grace
 )
 
 // Options configure a capture.
@@ -60,7 +62,9 @@ type Options struct {
 	Mine []string
 	// Locals asks for the variables of the user's Python frames.
 	Locals bool
-	// Crash is a thread that waits in the shim. It is released as early as can be.
+	// CallerWaits says that other code in this process may wait for its children.
+	CallerWaits bool
+	// Crash is the thread that waits in the shim, for [TakeCrash].
 	Crash *shim.Crash
 }
 
@@ -85,21 +89,9 @@ func (r *Result) Release() {
 
 // Take captures the processes of a sample that was just taken.
 func Take(ctx context.Context, modules *module.Set, sample *procpoll.Sample, opts Options) *Result {
-	targets, dirs := newTargets(sample, &opts)
-	scene := waits.NewScene(sample, dirs)
-	result := &Result{}
-
-	targets = each(ctx, readTime, targets, func(ctx context.Context, t *target) { t.read(ctx, modules, scene) })
-	targets = each(ctx, readTime, targets, func(_ context.Context, t *target) { t.confirmWaits() })
-	if opts.Mode != Unnoticed {
-		targets = each(ctx, holdTime, targets, func(ctx context.Context, t *target) { t.hold(ctx) })
-	}
-	if opts.Crash != nil {
-		releaseCrash(targets, opts)
-	}
+	targets, scene := gather(ctx, modules, sample, &opts)
 	defer closeAll(targets)
-	result.targets = targets
-
+	result := &Result{targets: targets}
 	result.Gaps = describe(ctx, targets, opts.Mode)
 	for _, t := range targets {
 		result.Processes = append(result.Processes, t.process)
@@ -110,6 +102,26 @@ func Take(ctx context.Context, modules *module.Set, sample *procpoll.Sample, opt
 	}
 	result.Gaps = append(gaps(targets, sample), result.Gaps...)
 	return result
+}
+
+// gather takes all that needs the processes alive.
+func gather(ctx context.Context, modules *module.Set, sample *procpoll.Sample, opts *Options) ([]*target, *waits.Scene) {
+	targets, dirs := newTargets(sample, opts)
+	scene := waits.NewScene(sample, dirs)
+	if opts.Crash != nil { // with one process, the steps need not wait for each other
+		return each(ctx, readTime, targets, func(ctx context.Context, t *target) {
+			t.read(ctx, modules, scene)
+			t.confirmWaits()
+			t.hold(ctx)
+		}), scene
+	}
+	targets = each(ctx, readTime, targets, func(ctx context.Context, t *target) { t.read(ctx, modules, scene) })
+	targets = each(ctx, readTime, targets, func(_ context.Context, t *target) { t.confirmWaits() })
+	if opts.Mode != Unnoticed {
+		targets = each(ctx, holdTime, targets, func(ctx context.Context, t *target) { t.hold(ctx) })
+		targets = each(ctx, readTime, targets, func(ctx context.Context, t *target) { t.findReleasers(ctx) })
+	}
+	return targets, scene
 }
 
 // each runs step on the targets that can be read, several at once. A target on

@@ -41,17 +41,20 @@ func (t *target) hold(ctx context.Context) {
 		own = unix.Gettid()
 	}
 	mem := memory.NewCache(t.memory)
-	crashed := t.readCrash(mem)
 	var wanted []*thread
 	for i := range t.threads {
 		th := &t.threads[i]
-		if th == crashed || th.TID == own || th.State == "Z" {
+		if t.hasCrashed(th) && t.process.Death == nil {
+			t.readCrash(th, mem)
+		}
+		if t.hasCrashed(th) || th.TID == own || th.State == "Z" {
 			continue
 		}
-		if t.opts.Route != "" && t.opts.Route != RouteProc {
+		if !t.allows(RouteProc) {
 			th.looks = nil
 		}
-		if len(th.looks) == 0 || !th.looks[0].exact() && t.mayImprove(th) {
+		improvable := len(th.looks) > 0 && th.looks[0].by == RouteProc && !th.looks[0].exact() && t.mayImprove(th)
+		if len(th.looks) == 0 || improvable {
 			wanted = append(wanted, th)
 		}
 	}
@@ -65,6 +68,8 @@ func (t *target) hold(ctx context.Context) {
 	}
 }
 
+func (t *target) allows(route string) bool { return t.opts.Route == "" || t.opts.Route == route }
+
 // isEnding reports whether the process is about to be ended, and so may be signalled.
 func (t *target) isEnding() bool { return t.opts.Mode == Final && t.polled.PID != t.opts.Spared }
 
@@ -76,19 +81,25 @@ func (t *target) mayImprove(th *thread) bool {
 	if t.isEnding() {
 		return true
 	}
+	return ignoresStop(th)
+}
+
+// ignoresStop reports whether a sleeping thread would go back to sleep after a stop, none the wiser.
+func ignoresStop(th *thread) bool {
 	// The kernel restarts these after a stop. Others, epoll_wait above all, would fail with EINTR.
 	switch th.Syscall {
 	case "futex", "nanosleep", "clock_nanosleep", "restart_syscall", "pause", "wait4", "waitid", "poll", "ppoll", "select", "pselect6":
 		return true
 	}
-	return th.Wait != nil && (th.Wait.Kind == report.WaitPipeRead || th.Wait.Kind == report.WaitFileLock)
+	return th.Wait != nil && slices.Contains([]report.WaitKind{report.WaitPipeRead, report.WaitFileLock}, th.Wait.Kind)
 }
 
 func (t *target) burst(ctx context.Context, mem *memory.Cache) {
 	var busy []*thread
 	for i := range t.threads {
 		th := &t.threads[i]
-		if len(th.looks) > 0 && len(busy) < burstThreads && (th.State == "R" || th.Activity.Load >= burstLoad) {
+		isBusy := th.State == "R" || th.Activity.Load >= burstLoad
+		if isBusy && len(th.looks) > 0 && len(busy) < burstThreads {
 			busy = append(busy, th)
 		}
 	}
@@ -110,7 +121,7 @@ func (t *target) burst(ctx context.Context, mem *memory.Cache) {
 		}
 		var running []*thread
 		for _, th := range busy {
-			if l, asleep := t.lookAtSleeper(th, mem); asleep && (t.opts.Route == "" || t.opts.Route == RouteProc) {
+			if l, asleep := t.lookAtSleeper(th, mem); asleep && t.allows(RouteProc) {
 				keep(th, l)
 			} else if th.running {
 				running = append(running, th)
@@ -143,21 +154,27 @@ func (t *target) lookAt(ctx context.Context, threads []*thread, mem *memory.Cach
 			return reached[th] || th.State == "D" || errors.Is(th.refusal, errNoAnswer)
 		})
 	}
-	allowed := func(route string) bool {
-		return (t.opts.Route == "" || t.opts.Route == route) && len(rest()) > 0 && ctx.Err() == nil
+	isNeeded := func(route string) bool { return t.allows(route) && len(rest()) > 0 && ctx.Err() == nil }
+	reachable := t.unreadable == nil && !t.isSelf()
+	if isNeeded(RoutePtrace) && reachable && t.ptraceErr == nil {
+		t.byPtrace(ctx, slices.DeleteFunc(rest(), t.callerMayWaitFor), visit)
 	}
-	stealsWait := t.callerWaitsForIt()
-	if allowed(RoutePtrace) && t.unreadable == nil && t.ptraceErr == nil && !t.isSelf() && !stealsWait {
-		t.byPtrace(ctx, rest(), visit)
-	}
-	if allowed(RouteShim) && t.opts.Shim != nil && (t.isEnding() && !t.isSelf() || t.opts.OwnShim && t.isSelf()) {
+	if isNeeded(RouteShim) && t.mayAskShim() {
 		t.byShim(ctx, rest(), visit, record)
 	}
-	if allowed(RouteProc) && t.unreadable == nil && !t.isSelf() && (t.isEnding() && t.opts.Crash == nil || stealsWait) {
+	if isNeeded(RouteProc) && reachable {
 		// A stop gives only the two registers that a sleeping thread has given already.
-		running := slices.DeleteFunc(rest(), func(th *thread) bool { return !th.running })
-		t.byStop(ctx, running, visit)
+		if running := slices.DeleteFunc(rest(), func(th *thread) bool { return !th.running }); t.mayStop(running) {
+			t.byStop(ctx, running, visit)
+		}
 	}
+}
+
+func (t *target) mayAskShim() bool {
+	if t.isSelf() {
+		return t.opts.Shim != nil && t.opts.OwnShim
+	}
+	return t.opts.Shim != nil && t.isEnding()
 }
 
 // soon calls done with rising pauses until it holds, and reports whether it did in time.

@@ -6,68 +6,90 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
-	"github.com/hangwatch/hangwatch/procpoll"
 )
 
 // byPtrace holds threads with PTRACE_SEIZE, which sends no signal: should the
 // watchdog die, they simply run on. It never calls wait, which could reap the
 // command; a stop shows in that the registers can be read.
 func (t *target) byPtrace(ctx context.Context, threads []*thread, visit visit) {
-	onTracerThread(func() (clean bool) {
-		var pending []*thread
-		for _, th := range threads {
-			if err := unix.PtraceSeize(th.TID); errors.Is(err, unix.ESRCH) {
-				continue
-			} else if err != nil {
-				t.ptraceErr = err
-				break
-			}
-			_ = unix.PtraceInterrupt(th.TID)
-			pending = append(pending, th)
-		}
-		held := map[*thread]unwind.Regs{}
-		soon(ctx, func() bool {
-			pending = slices.DeleteFunc(pending, func(th *thread) bool {
-				words, err := registers(th.TID)
-				if err == nil {
-					held[th] = unwind.FromKernel(words)
-				}
-				return err == nil
-			})
-			return !slices.ContainsFunc(pending, func(th *thread) bool { return !t.hasExited(th) })
-		})
-		for _, th := range pending {
-			th.refusal = errNoAnswer
-		}
-		clean = memory.Guard(func() { visit(RoutePtrace, held) }) == nil && len(pending) == 0
+	if len(threads) == 0 {
+		return
+	}
+	seized, visited := make(chan map[*thread]unwind.Regs), make(chan struct{})
+	detached := onTracerThread(func() (clean bool) {
+		held, all := t.seize(ctx, threads)
+		tids := make([]int, 0, len(held))
 		for th := range held {
-			clean = detach(th.TID) == nil && clean
+			tids = append(tids, th.TID)
 		}
-		return clean
+		seized <- held
+		select {
+		case <-visited:
+		case <-time.After(longestHold):
+		}
+		for _, tid := range tids {
+			all = detach(tid) == nil && all
+		}
+		return all
 	})
+	defer func() {
+		close(visited)
+		<-detached
+	}()
+	visit(RoutePtrace, <-seized)
 }
 
-// onTracerThread runs trace on one thread, as ptrace demands. Unless trace has
+// seize returns the registers of the threads that have stopped, and whether no other was seized.
+func (t *target) seize(ctx context.Context, threads []*thread) (held map[*thread]unwind.Regs, all bool) {
+	var pending []*thread
+	for _, th := range threads {
+		if err := unix.PtraceSeize(th.TID); errors.Is(err, unix.ESRCH) {
+			continue
+		} else if err != nil {
+			t.ptraceErr = err
+			break
+		}
+		_ = unix.PtraceInterrupt(th.TID)
+		pending = append(pending, th)
+	}
+	held = map[*thread]unwind.Regs{}
+	soon(ctx, func() bool {
+		pending = slices.DeleteFunc(pending, func(th *thread) bool {
+			words, err := registers(th.TID)
+			if err == nil {
+				held[th] = unwind.FromKernel(words)
+			}
+			return err == nil
+		})
+		return !slices.ContainsFunc(pending, func(th *thread) bool { return !t.hasExited(th) })
+	})
+	for _, th := range pending {
+		th.refusal = errNoAnswer
+	}
+	return held, len(pending) == 0
+}
+
+// onTracerThread starts trace on one thread, as ptrace demands. Unless trace has
 // detached from everything, the thread then exits, which detaches from the rest.
-func onTracerThread(trace func() (clean bool)) {
+func onTracerThread(trace func() (clean bool)) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		runtime.LockOSThread()
 		if unix.Gettid() == os.Getpid() { // Go never ends the main thread
-			onTracerThread(trace)
+			<-onTracerThread(trace)
 		} else if !trace() {
 			return
 		}
 		runtime.UnlockOSThread()
 	}()
-	<-done
+	return done
 }
 
 func ptrace(request, tid int, addr uintptr, data unsafe.Pointer) error {
@@ -99,16 +121,8 @@ func detach(tid int) error {
 	return nil
 }
 
-// callerWaitsForIt reports whether the target is a child of this process that
-// is being waited for, as by exec.Cmd.Wait, which would take a ptrace stop for its end.
-func (t *target) callerWaitsForIt() bool {
-	if t.opts.Mode != Gentle || t.polled.PPID != os.Getpid() {
-		return false
-	}
-	for _, p := range (procpoll.Tree{Root: os.Getpid()}).Take(nil).Processes {
-		if p.PID == os.Getpid() {
-			return slices.ContainsFunc(p.Threads, func(th procpoll.Thread) bool { return th.Syscall.Name == "waitid" || th.Syscall.Name == "wait4" })
-		}
-	}
-	return false
+// callerMayWaitFor reports whether the thread is the first of a child of this process. A wait
+// for that child, which exec.Cmd.Wait may begin at any moment, would take a ptrace stop for its end.
+func (t *target) callerMayWaitFor(th *thread) bool {
+	return t.opts.CallerWaits && th.TID == t.polled.PID && t.polled.PPID == os.Getpid()
 }

@@ -40,17 +40,16 @@ func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Sce
 	mem := memory.NewCache(t.memory)
 	t.readRuntimes(mem)
 	t.readUnflushed(mem)
+	t.readTimers(mem)
 	t.readSleepers(ctx)
 	t.readWaits(ctx, scene, mem)
 }
 
 func (t *target) readIdentity() {
-	cmdline, _ := procfile.Read(t.dir + "/cmdline")
-	if argv := procfile.Strings(cmdline[:min(len(cmdline), maxArgv)]); argv != nil {
-		t.process.Argv = argv
+	if argv := procfile.Cmdline(t.living); len(argv) > 0 {
+		t.process.Argv = firstBytes(argv, maxArgv)
 	}
-	text, _ := procfile.Read(t.dir + "/environ")
-	if environ := procfile.Strings(text); !rank.IsLauncher(t.polled.Name) {
+	if environ := procfile.Environ(t.living); !rank.IsLauncher(t.polled.Name) {
 		// A rank that is not in the tree is missing only if it should be here.
 		if t.process.Rank, t.worldSize = rank.Of(environ); rank.Spread(environ, t.worldSize) {
 			t.worldSize = 0
@@ -61,8 +60,8 @@ func (t *target) readIdentity() {
 		return slices.ContainsFunc(signals, func(s unix.Signal) bool { return status.Caught.Has(int(s)) })
 	}
 	const firstRealTime = 34 // libc has the two before it
-	t.process.HandlesSignals = catches(unix.SIGALRM) && !shim.Holds(status) || status.Caught>>(firstRealTime-1) != 0 ||
-		catches(unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2)
+	ownsAlarm, catchesRealTime := catches(unix.SIGALRM) && !shim.Holds(status), status.Caught>>(firstRealTime-1) != 0
+	t.process.HandlesSignals = ownsAlarm || catchesRealTime || catches(unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2)
 	t.maySignalItself = catches(unix.SIGCHLD, unix.SIGIO, unix.SIGWINCH)
 	if status.InnerID == 0 || t.dir == procfile.Dir(status.InnerID) {
 		return
@@ -73,6 +72,17 @@ func (t *target) readIdentity() {
 		th.inner = procfile.ReadStatus(t.taskDir(th)).InnerID
 		t.outer[th.inner] = th.TID
 	}
+}
+
+// firstBytes cuts a command line at limit bytes.
+func firstBytes(argv []string, limit int) []string {
+	for i, word := range argv {
+		if len(word) >= limit {
+			return append(argv[:i:i], word[:limit])
+		}
+		limit -= len(word) + 1
+	}
+	return argv
 }
 
 func (t *target) useMaps(maps []module.Mapping) {
@@ -106,6 +116,13 @@ func (t *target) readSleepers(ctx context.Context) {
 }
 
 func (t *target) readSleeper(th *thread, mem *memory.Cache, seen map[string]bool) {
+	if t.hasCrashed(th) {
+		t.readCrash(th, mem)
+		return
+	}
+	if t.opts.Crash != nil && t.readFrozen(th, mem) {
+		return
+	}
 	if call := th.polled.Syscall; call.PC != 0 {
 		l := t.unwind(th, mem, RouteProc, unwind.FromSyscall(call.SP, call.PC).WithArguments(call.Args[:]))
 		// A stack that changed under the read would not come out equal to a checked one.
@@ -148,7 +165,7 @@ func (t *target) stillAt(th *thread, sp, pc uint64) bool {
 
 func (t *target) unwind(th *thread, mem *memory.Cache, by string, regs unwind.Regs) look {
 	mem.Reset()
-	l := look{by: by}
+	l := look{by: by, regs: regs}
 	l.frames, l.err = unwind.Stack(t.space, mem, regs)
 	if t.python != nil {
 		l.python = t.python.Threads[th.inner]

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,21 +15,90 @@ import (
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
-// stopping keeps one target from continuing an ancestor that another needs stopped.
-var stopping sync.Mutex
+// stops counts who needs each process stopped, so that one target does not continue
+// an ancestor that another still needs. Nothing that can block is done under its lock.
+var stops struct {
+	sync.Mutex
+	users map[int]int // by pid
+	// continued counts the processes that were let go.
+	continued atomic.Uint64
+}
+
+// stop stops a process, unless someone else has, and reports whether it must be passed to resume.
+func stop(pid int) bool {
+	for {
+		continued := stops.continued.Load()
+		stat, _ := procfile.ReadStat(pid)
+		stops.Lock()
+		switch {
+		case stops.users[pid] > 0 || stat.State != 'T':
+			defer stops.Unlock()
+			if stops.users == nil {
+				stops.users = map[int]int{}
+			}
+			stops.users[pid]++
+			_ = unix.Kill(pid, unix.SIGSTOP)
+			return true
+		case stops.continued.Load() == continued: // else the stop that was seen may have been ours
+			stops.Unlock()
+			return false
+		}
+		stops.Unlock()
+	}
+}
+
+func resume(pid int) {
+	stops.Lock()
+	defer stops.Unlock()
+	if stops.users[pid]--; stops.users[pid] == 0 {
+		delete(stops.users, pid)
+		_ = unix.Kill(pid, unix.SIGCONT)
+		stops.continued.Add(1)
+	}
+}
+
+// stopFor stops a process until release is called. It goes on after limit even so, as the caller may get stuck.
+func stopFor(pid int, limit time.Duration) (release func()) {
+	if !stop(pid) {
+		return func() {}
+	}
+	once := sync.OnceFunc(func() { resume(pid) })
+	timer := time.AfterFunc(limit, once)
+	return func() {
+		timer.Stop()
+		once()
+	}
+}
+
+// mayStop reports whether the process may get SIGSTOP for the stacks of these running threads.
+func (t *target) mayStop(running []*thread) bool {
+	if t.isEnding() {
+		return t.opts.Crash == nil
+	}
+	if !slices.ContainsFunc(running, t.callerMayWaitFor) {
+		return false
+	}
+	// Go's runtime makes every interrupted call again.
+	return len(t.goroutines) > 0 || !slices.ContainsFunc(t.threads, failsAfterStop)
+}
+
+// failsAfterStop reports whether the thread sleeps in a call that a stop would end with EINTR.
+func failsAfterStop(th thread) bool {
+	switch th.Syscall {
+	case "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "semop", "semtimedop", "io_getevents", "io_uring_enter":
+		return true
+	}
+	return false
+}
 
 // byStop holds running threads with SIGSTOP, after which /proc shows where they are.
 func (t *target) byStop(ctx context.Context, threads []*thread, visit visit) {
 	if len(threads) == 0 {
 		return
 	}
-	stopping.Lock()
-	defer stopping.Unlock()
 	// Parents stop first and go on last, so that none sees its child stopped.
 	for _, pid := range t.lineage() {
-		if stat, _ := procfile.ReadStat(pid); stat.State != 'T' && unix.Kill(pid, unix.SIGSTOP) == nil {
-			defer func() { _ = unix.Kill(pid, unix.SIGCONT) }()
-		}
+		defer stopFor(pid, longestHold)()
 	}
 	held := map[*thread]unwind.Regs{}
 	soon(ctx, func() bool {

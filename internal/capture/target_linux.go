@@ -25,7 +25,8 @@ type target struct {
 	opts    *Options
 	sample  *procpoll.Sample
 	polled  *procpoll.Process
-	dir     string // in /proc, of a living thread; empty if there is none
+	living  int    // the id of a living thread
+	dir     string // that thread's in /proc; empty if there is none
 	process report.Process
 	threads []thread
 
@@ -61,6 +62,7 @@ type thread struct {
 // A look is a thread's stack at one moment.
 type look struct {
 	by     string
+	regs   unwind.Regs
 	frames []unwind.Frame
 	err    error
 	python *cpython.Thread
@@ -99,8 +101,8 @@ func newTarget(sample *procpoll.Sample, p *procpoll.Process, opts *Options) *tar
 	t.process.Threads, t.threads = make([]report.Thread, len(p.Threads)), make([]thread, len(p.Threads))
 	for i, polled := range p.Threads {
 		// Once the leader has exited, its folder no longer leads to the process's memory.
-		if polled.State != 'Z' && (t.dir == "" || polled.TID == p.PID) {
-			t.dir = procfile.Dir(polled.TID)
+		if preferred := t.dir == "" || polled.TID == p.PID; preferred && polled.State != 'Z' {
+			t.living, t.dir = polled.TID, procfile.Dir(polled.TID)
 		}
 		t.process.Threads[i] = report.Thread{
 			TID: polled.TID, Name: polled.Name, State: string(rune(polled.State)), Wchan: polled.Wchan,
@@ -148,8 +150,9 @@ type memoryFile struct {
 	path string
 	keep bool
 
-	mu sync.RWMutex
-	fd int // 0 when it is not open
+	mu     sync.RWMutex
+	fd     int  // 0 when it is not open
+	closed bool // its pid may be another's by now
 }
 
 func (m *memoryFile) open() error {
@@ -169,6 +172,9 @@ func (m *memoryFile) open() error {
 func (m *memoryFile) ReadAt(p []byte, offset int64) (n int, err error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	if m.closed {
+		return 0, os.ErrClosed
+	}
 	fd := m.fd
 	if fd == 0 {
 		if fd, err = unix.Open(m.path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
@@ -187,7 +193,7 @@ func (m *memoryFile) close() {
 		return
 	}
 	defer m.mu.Unlock()
-	if m.fd != 0 {
+	if m.closed = true; m.fd != 0 {
 		_ = unix.Close(m.fd)
 		m.fd = 0
 	}

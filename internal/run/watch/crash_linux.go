@@ -3,7 +3,6 @@ package watch
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,28 +16,52 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
+// A crashed is a process that the shim caught dying.
+type crashed struct {
+	evidence *capture.Crashed
+	at       time.Duration
+}
+
 // captureCrash takes the stacks of a process that waits in the shim to die.
 func (r *run) captureCrash(ctx context.Context, crash shim.Crash) {
 	const kept = 4
-	again := slices.ContainsFunc(r.crashes, func(p report.Process) bool { return p.PID == crash.PID })
-	tree := r.tree
-	sample, ok := stall.Within(pollTime, func() *procpoll.Sample { return tree.Take(nil) })
-	if ok {
-		sample.Processes = slices.DeleteFunc(sample.Processes, func(p procpoll.Process) bool { return p.PID != crash.PID })
-	}
-	if !ok || len(sample.Processes) == 0 || again {
+	tree, forked := r.tree, false
+	sample, ok := stall.Within(pollTime, func() *procpoll.Sample {
+		sample := procpoll.Tree{Root: crash.PID}.TakeRoot()
+		if len(sample.Processes) == 0 || !isInTree(tree, sample.Processes[0]) {
+			return nil
+		}
+		forked = isForkOfParent(sample.Processes[0])
+		return sample
+	})
+	if !ok || sample == nil {
 		r.shim.Release(crash.PID, crash.InnerTID)
 		return
 	}
 	r.lookAtGPUs(sample)
-	forked := isForkOfParent(sample.Processes[0])
-	at := report.SecondsOf(time.Since(r.start))
-	result := capture.Take(ctx, r.modules, sample, capture.Options{Mode: capture.Final, Route: r.cfg.Capture, Mine: r.cfg.Mine, Locals: r.cfg.Locals, Shim: r.shim, Crash: &crash})
-	if p := result.Processes; len(p) == 1 && p[0].Death != nil && (!forked || !runsGoogleTest(p[0])) {
-		p[0].Death.At = at
-		r.crashes = append(r.crashes[max(0, len(r.crashes)+1-kept):], p[0])
-		r.crashGaps = result.Gaps
+	at := time.Since(r.start)
+	evidence := capture.TakeCrash(ctx, r.modules, sample, capture.Options{
+		Mode: capture.Final, Route: r.cfg.Capture, Mine: r.cfg.Mine, Locals: r.cfg.Locals, Shim: r.shim, Crash: &crash,
+	})
+	if evidence == nil {
+		return
 	}
+	if isDeathTest := forked && evidence.InGoogleTest(); !isDeathTest {
+		r.crashes = append(r.crashes[max(0, len(r.crashes)+1-kept):], crashed{evidence, at})
+	}
+}
+
+// isInTree follows p's parents, and lists the tree only if they do not lead to its root. Anyone can write to the shim's socket.
+func isInTree(tree procpoll.Tree, p procpoll.Process) bool {
+	const generations = 64
+	for pid, parent, n := p.PID, p.PPID, 0; parent > 0 && n < generations; n++ {
+		if pid == tree.Root || parent == tree.Root {
+			return true
+		}
+		stat, _ := procfile.ReadStat(parent)
+		pid, parent = parent, stat.PPID
+	}
+	return slices.ContainsFunc(tree.List(nil).Processes, func(member procpoll.Process) bool { return member.PID == p.PID })
 }
 
 func isForkOfParent(p procpoll.Process) bool {
@@ -46,16 +69,27 @@ func isForkOfParent(p procpoll.Process) bool {
 	return parent.Name == p.Name
 }
 
-// runsGoogleTest marks a fork as a death test's child, which is meant to crash.
-func runsGoogleTest(p report.Process) bool {
-	return slices.ContainsFunc(p.Threads, func(t report.Thread) bool {
-		return slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return strings.HasSuffix(f.Function, "_Test::TestBody") })
-	})
+// describeCrashes names the kept crashes, the latest first in case time runs out, and returns the gaps of that one.
+func (r *run) describeCrashes() (processes []report.Process, gaps []report.Gap) {
+	const namingTime = 4 * time.Second
+	ctx, cancel := context.WithTimeout(context.Background(), namingTime)
+	defer cancel()
+	processes = make([]report.Process, len(r.crashes))
+	for i, c := range slices.Backward(r.crashes) {
+		p, missed := c.evidence.Describe(ctx)
+		p.Death.At = report.SecondsOf(c.at)
+		if processes[i] = p; i == len(r.crashes)-1 {
+			gaps = missed
+		}
+	}
+	r.crashes = nil
+	return processes, gaps
 }
 
 // addDeaths adds the processes that crashed, and the command if it has died.
 func (r *run) addDeaths(rep *report.Report) {
-	for _, crash := range r.crashes {
+	crashes, crashGaps := r.describeCrashes()
+	for _, crash := range crashes {
 		if i := slices.IndexFunc(rep.Processes, func(p report.Process) bool { return p.PID == crash.PID }); i >= 0 {
 			crash.Death.Unreaped, rep.Processes[i] = true, crash
 		} else {
@@ -77,6 +111,6 @@ func (r *run) addDeaths(rep *report.Report) {
 				})
 			}
 		}
-		rep.Gaps = append(rep.Gaps, r.crashGaps...)
+		rep.Gaps = append(rep.Gaps, crashGaps...)
 	}
 }

@@ -37,7 +37,7 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	o.keep = func(p *procpoll.Process) bool {
 		return p.PID == pid || p.PID != os.Getpid() && (opts.Keep == nil || opts.Keep(p.PID, p.Started))
 	}
-	how := capture.Options{Mode: capture.Gentle, OwnShim: opts.OwnShim}
+	how := capture.Options{Mode: capture.Gentle, OwnShim: opts.OwnShim, CallerWaits: true}
 	if opts.Final {
 		how.Mode = capture.Final
 	}
@@ -79,10 +79,7 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	if opts.Goroutine != 0 {
 		focus(rep, opts.Goroutine)
 	}
-	environ, _ := stall.Within(shortWindow, func() []string {
-		text, _ := procfile.Read(procfile.Dir(pid) + "/environ")
-		return procfile.Strings(text)
-	})
+	environ, _ := stall.Within(shortWindow, func() []string { return procfile.Environ(pid) })
 	job := gpu.Job{Environ: environ, Open: result.Devices}
 	o.conclude(ctx, rep, job)
 	if opts.Limit != nil { // only now, as the kernel log is still that of a tree which ran before we looked
@@ -95,6 +92,7 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	if opts.OnHang != "" {
 		hook.Run(ctx, rep, opts.OnHang, "", os.Environ())
 	}
+	hideSecrets(rep, environ, nil)
 	return rep, nil
 }
 

@@ -34,9 +34,8 @@ type run struct {
 	scanner  *output.Scanner
 	relay    *relay.Relay
 
-	crashes   []report.Process
-	crashGaps []report.Gap
-	oomKills  int
+	crashes  []crashed
+	oomKills int
 	// cancelled is the signal that cancelled the job, if one has.
 	cancelled unix.Signal
 	// suspended is when SIGTSTP was passed on, until SIGCONT is.
