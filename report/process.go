@@ -67,6 +67,8 @@ type Thread struct {
 	Task int `json:"task,omitempty"`
 	// Creator is the id of the goroutine that started its goroutine; 0 means that it is not known.
 	Creator int `json:"creator,omitempty"`
+	// Test names the Go test that its goroutine runs, as in "TestCopy/small".
+	Test string `json:"test,omitempty"`
 	// RunsTest marks the goroutine of the test that passed its limit, where that is known.
 	RunsTest bool `json:"runs_test,omitempty"`
 

@@ -11,8 +11,13 @@ import (
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
+// waitsProcess returns a new reader of the target's waits. Keep it for a series of reads, as it remembers sockets and names.
+func (t *target) waitsProcess(mem *memory.Cache) *waits.Process {
+	return &waits.Process{PID: t.polled.PID, Space: t.space, Memory: mem, Outer: t.outer}
+}
+
 func (t *target) readWaits(ctx context.Context, scene *waits.Scene, mem *memory.Cache) {
-	p := &waits.Process{PID: t.polled.PID, Space: t.space, Memory: mem, Outer: t.outer}
+	p := t.waitsProcess(mem)
 	// Only a futex needs names to be told apart, and only those of its innermost calls.
 	var stacks stackSet
 	index := make([]int, len(t.threads))

@@ -139,6 +139,17 @@ func (c call) pidOfFD(fd int) int {
 	return pid
 }
 
+// OfDescriptor returns the wait of a goroutine or task that is parked until p can read from fd, or write to it.
+func (s *Scene) OfDescriptor(p *Process, fd int, writes bool) *report.Wait {
+	w := fdWait{fd, reading}
+	if writes {
+		w.direction = writing
+	}
+	wait := call{Scene: s, Process: p}.descriptor(w)
+	wait.Confirmed = false // its runtime may have a deadline
+	return wait
+}
+
 func (c call) descriptor(w fdWait) *report.Wait {
 	wait, ok := c.fds[w]
 	if !ok {
