@@ -2,6 +2,7 @@ package procpoll
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 	"time"
 
@@ -17,6 +18,9 @@ func (t Tree) List(previous *Sample) *Sample {
 		previous = &Sample{}
 	}
 	sample := &Sample{Time: time.Now(), outsiders: map[int]bool{}}
+	if procfile.Foreign() {
+		return sample
+	}
 	proc, err := procfile.Open("/proc")
 	if err != nil {
 		return sample
@@ -53,9 +57,8 @@ func (t Tree) List(previous *Sample) *Sample {
 	members := map[int]bool{}
 	for _, p := range candidates {
 		started, seen := known[p.PID]
-		young := p.Started > root.Started || p.Started == root.Started && p.PID > root.PID
-		members[p.PID] = p.PID == t.Root || seen && started == p.Started ||
-			young && (t.Adopter != 0 && p.PPID == t.Adopter || t.marks(p.PID))
+		wasMember := seen && started == p.Started
+		members[p.PID] = p.PID == t.Root || wasMember || t.isOrphan(p, root)
 		if p.Started < root.Started {
 			sample.outsiders[p.PID] = true // older than the root, so never its descendant
 		}
@@ -65,6 +68,15 @@ func (t Tree) List(previous *Sample) *Sample {
 		sample.Processes, sample.Cut = sample.Processes[:maxProcesses], true
 	}
 	return sample
+}
+
+// isOrphan reports whether p descends from the root, going by its adopter or its environment.
+func (t Tree) isOrphan(p, root Process) bool {
+	if older := cmp.Or(cmp.Compare(p.Started, root.Started), cmp.Compare(p.PID, root.PID)) <= 0; older {
+		return false
+	}
+	adopted := t.Adopter != 0 && p.PPID == t.Adopter
+	return adopted || t.marks(p.PID)
 }
 
 func (t Tree) marks(pid int) bool {

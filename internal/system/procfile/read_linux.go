@@ -15,8 +15,13 @@ const maxSize = 32 << 20
 // MaxPID is above every process id.
 const MaxPID = 1 << 22
 
-// Dir returns the folder of a process or thread.
-func Dir(pid int) string { return "/proc/" + strconv.Itoa(pid) }
+// Dir returns the folder of a process or thread. It does not exist if /proc is [Foreign].
+func Dir(pid int) string {
+	if Foreign() {
+		return "/proc/foreign/" + strconv.Itoa(pid)
+	}
+	return "/proc/" + strconv.Itoa(pid)
+}
 
 // TaskDir returns the folder of one thread of a process.
 func TaskDir(pid, tid int) string { return Dir(pid) + "/task/" + strconv.Itoa(tid) }
