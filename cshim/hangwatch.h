@@ -52,10 +52,7 @@ HW_FUNCTION long hw_syscall(long number, long a, long b, long c, long d, long e)
   register long r10 __asm__("r10") = d;
   register long r8 __asm__("r8") = e;
   register long r9 __asm__("r9") = 0;
-  __asm__ volatile("syscall"
-                   : "+a"(number)
-                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                   : "rcx", "r11", "memory");
+  __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
   return number;
 }
 
@@ -72,13 +69,8 @@ HW_FUNCTION hw_word hw_restorer(void) {
 enum { HW_FIRST_REGISTER = 23, HW_REGISTERS = 33, HW_RESULT_REGISTER = 0, HW_SIGNAL_MASK = 5 };
 
 HW_FUNCTION long hw_syscall(long number, long a, long b, long c, long d, long e) {
-  register long x8 __asm__("x8") = number;
-  register long x0 __asm__("x0") = a;
-  register long x1 __asm__("x1") = b;
-  register long x2 __asm__("x2") = c;
-  register long x3 __asm__("x3") = d;
-  register long x4 __asm__("x4") = e;
-  register long x5 __asm__("x5") = 0;
+  register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+  register long x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
   __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
   return x0;
 }
@@ -101,8 +93,7 @@ HW_FUNCTION void hw_sleep(long milliseconds) {
 }
 
 HW_FUNCTION long hw_milliseconds(void) {
-  enum { monotonic = 1 };
-  long time[2] = {0, 0};
+  long time[2] = {0, 0}, monotonic = 1;
   hw_call(clock_gettime, monotonic, time, 0, 0);
   return time[0] * 1000 + time[1] / 1000000;
 }

@@ -79,6 +79,41 @@ static void exit_during_crash(void) {
   }
 }
 
+static pthread_mutex_t held = PTHREAD_MUTEX_INITIALIZER;
+
+KEEP static void locker(void) { zero = pthread_mutex_lock(&held); }
+KEEP static void sleeper(void) { zero = (int)sleep(1000); }
+KEEP static void spinner(volatile long *tid) {
+  for (long own = *tid;;) *tid = -own;
+}
+
+static void *act(void *tid) {
+  static const char *const names[] = {"locker", "sleeper", "spinner"};
+  static int started;
+  int role = started++;
+  pthread_setname_np(pthread_self(), names[role]);
+  *(volatile long *)tid = syscall(SYS_gettid);
+  role == 0 ? locker() : role == 1 ? sleeper() : spinner(tid);
+  return NULL;
+}
+
+/* Crashes once each of three threads is in its place. */
+static void crash_beside_others(void) {
+  static volatile long tid;
+  pthread_t thread;
+  pthread_mutex_lock(&held);
+  for (int i = 0; i < 3; i++) {
+    tid = 0;
+    pthread_create(&thread, NULL, act, (void *)&tid);
+    for (char state = 0, path[64]; tid >= 0 && state != 'S'; usleep(1000)) {
+      snprintf(path, sizeof path, "/proc/self/task/%ld/stat", tid);
+      FILE *stat = fopen(path, "r");
+      if (stat && fscanf(stat, "%*d %*s %c", &state) >= 0) fclose(stat);
+    }
+  }
+  write_nowhere();
+}
+
 static char *small_stack;
 static int give_up_by_abort;
 
@@ -116,6 +151,7 @@ int main(int argc, char **argv) {
   if (!strcmp(how, "thread-overflow") && !pthread_create(&thread, NULL, overflow, NULL)) pthread_join(thread, NULL);
   if (!strcmp(how, "raise-again")) signal(SIGSEGV, raise_again), write_nowhere();
   if (!strcmp(how, "exit-during-crash")) exit_during_crash();
+  if (!strcmp(how, "beside-others")) crash_beside_others();
   if (!strcmp(how, "cramped-raise")) handle_in_cramped_stack(SIGILL), bad_instruction();
   if (!strcmp(how, "cramped-abort")) give_up_by_abort = 1, handle_in_cramped_stack(SIGSEGV), write_nowhere();
   if (!strcmp(how, "alarm")) ualarm(1000, 0), pause();

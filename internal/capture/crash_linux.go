@@ -3,10 +3,9 @@ package capture
 import (
 	"context"
 	"fmt"
-	"path"
+	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -22,7 +22,7 @@ import (
 // meant, and never reported, so names and lines are looked up only on request.
 type Crashed struct {
 	target *target
-	taken  time.Time
+	files  map[string]os.FileInfo
 }
 
 // TakeCrash reads the sample's one process, which waits in the shim as opts.Crash
@@ -34,8 +34,9 @@ func TakeCrash(ctx context.Context, modules *module.Set, sample *procpoll.Sample
 		opts.Shim.Release(opts.Crash.PID, opts.Crash.InnerTID)
 		return nil
 	}
+	files, _ := stall.Within(grace, targets[0].codeFiles)
 	opts.Shim.Release(opts.Crash.PID, targets[0].process.Death.TID)
-	return &Crashed{target: targets[0], taken: time.Now()}
+	return &Crashed{target: targets[0], files: files}
 }
 
 // PID returns the id that the process had.
@@ -43,49 +44,62 @@ func (c *Crashed) PID() int { return c.target.polled.PID }
 
 // InGoogleTest reports whether a thread was inside the body of a GoogleTest test.
 func (c *Crashed) InGoogleTest() bool {
-	const deepest = 64
 	t := c.target
 	if t.space == nil {
 		return false
 	}
 	isTestBody := func(f unwind.Frame) bool {
 		m, err := t.space.Module(f.PC)
-		if err != nil || strings.HasPrefix(path.Base(m.Path), "libc.so") {
+		if err != nil || strings.Contains(m.Path, "/libc.so") {
 			return false
 		}
 		return strings.Contains(m.Function(f.PC-1-m.Bias).Name, "_Test8TestBodyEv")
 	}
-	return slices.ContainsFunc(t.threads, func(th thread) bool {
-		return len(th.looks) > 0 && slices.ContainsFunc(th.looks[0].frames[:min(len(th.looks[0].frames), deepest)], isTestBody)
+	var frames []unwind.Frame
+	for _, th := range t.threads {
+		if len(th.looks) > 0 {
+			frames = append(frames, th.looks[0].frames...)
+		}
+	}
+	found, _ := stall.Within(grace, func() bool {
+		defer t.space.Hold()()
+		return slices.ContainsFunc(frames, isTestBody)
 	})
+	return found
 }
 
 // Describe returns the process with names and lines. It may be called once.
 func (c *Crashed) Describe(ctx context.Context) (report.Process, []report.Gap) {
 	t, targets := c.target, []*target{c.target}
 	symbolGaps := describe(ctx, targets, Final)
-	if t.space != nil {
-		c.forgetRewritten()
-	}
+	c.forgetOverwritten()
 	return t.process, append(gaps(targets, t.sample), symbolGaps...)
 }
 
-// forgetRewritten drops the names that came from a file which has been overwritten in place since the crash.
-func (c *Crashed) forgetRewritten() {
+// codeFiles returns the files that hold the process's code, by path.
+func (t *target) codeFiles() map[string]os.FileInfo {
+	files := map[string]os.FileInfo{}
+	for _, m := range t.process.Maps {
+		if info, err := os.Stat(m.Path); err == nil {
+			files[m.Path] = info
+		}
+	}
+	return files
+}
+
+// forgetOverwritten drops the names that came from a file which has been changed in place since the crash.
+func (c *Crashed) forgetOverwritten() {
 	t := c.target
-	for _, m := range t.space.Mappings() {
-		var stat unix.Stat_t
-		if !m.Executable() || unix.Stat(m.Path, &stat) != nil {
+	now, _ := stall.Within(grace, t.codeFiles)
+	for path, before := range c.files {
+		after, exists := now[path]
+		if !exists || !os.SameFile(before, after) || before.ModTime().Equal(after.ModTime()) {
 			continue
 		}
-		changed, modified := time.Unix(stat.Ctim.Unix()), time.Unix(stat.Mtim.Unix())
-		if stat.Ino != m.Inode || !changed.After(c.taken) || !modified.After(c.taken) {
-			continue
-		}
-		t.gap("symbols", m.Path+" was overwritten after the crash", "remove a program before copying another to its path")
+		t.gap("symbols", path+" was overwritten after the crash", "remove a program before copying another to its path")
 		for _, th := range t.process.Threads {
 			for i, f := range th.Frames {
-				if f.Module == m.Path {
+				if f.Module == path {
 					th.Frames[i] = report.Frame{PC: f.PC, Module: f.Module, Offset: f.Offset}
 				}
 			}

@@ -50,7 +50,9 @@ func FromDump(ctx context.Context, modules *module.Set, dump *shim.Dump) (report
 	}
 	gaps := describe(ctx, []*target{t}, Final)
 	if slices.ContainsFunc(t.process.Threads, func(th report.Thread) bool { return th.StackError != "" }) {
-		gaps = append(gaps, report.Gap{Source: "stacks", Reason: "the alarm's dump lacks some threads' stacks", Remedy: "run it under `hangwatch --`, which has other routes"})
+		gaps = append(gaps, report.Gap{
+			Source: "stacks", Reason: "the alarm's dump lacks some threads' stacks", Remedy: "run it under `hangwatch --`, which has other routes",
+		})
 	}
 	if len(dump.Maps) == 0 {
 		gaps = append(gaps, report.Gap{Source: "symbols", Reason: "the dump has no map lines", Remedy: "save the log to its end"})

@@ -35,7 +35,7 @@ func (t *target) whyNoStack(th *thread) (reason, remedy string) {
 	switch {
 	case t.stuck:
 		return "reading the process did not finish in time", "look for a thread of it in state D; else the machine is overloaded"
-	case t.memory != nil && t.hasExited(th):
+	case t.memory != nil && t.opts.Crash == nil && t.hasExited(th):
 		return exitedMeanwhile, ""
 	case errors.Is(t.unreadable, fs.ErrPermission):
 		return "the process may not be read (another user's, not dumpable, or Yama)", DeniedRemedy()
@@ -47,6 +47,8 @@ func (t *target) whyNoStack(th *thread) (reason, remedy string) {
 		return "it is running, and did not answer in time", "" // mostly Go's own threads, at work on this capture
 	case t.isSelf():
 		return "it is running in the watchdog's own process", "build with cgo, and call cshim.Inspect or watchtest.Guard"
+	case th.running && t.callerMayWaitFor(th) && !t.mayStop([]*thread{th}):
+		return "it is running in a child of this process, and a stop would fail another thread's epoll_wait or the like", "use `hangwatch attach`"
 	case t.ptraceErr != nil:
 		if tracer := procfile.ReadStatus(t.taskDir(th)).TracerPID; tracer != 0 {
 			return fmt.Sprintf("pid %d is tracing it", tracer), "detach that debugger"
@@ -68,7 +70,7 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 	kernelStacks, threads := false, false
 	for _, t := range targets {
 		// Whatever failed on a process that was exiting failed for that reason.
-		gone := len(t.gaps) > 0 && t.opts.Crash == nil && t.memory != nil && !slices.ContainsFunc(t.threads, func(th thread) bool { return !t.hasExited(&th) })
+		gone := len(t.gaps) > 0 && t.exitedUnexpectedly()
 		for _, gap := range t.gaps {
 			if !gone && !slices.Contains(all, gap) {
 				all = append(all, gap)
@@ -76,7 +78,8 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 		}
 		for i := range t.threads {
 			th := &t.threads[i]
-			threads, kernelStacks = threads || th.TID != 0 && t.opts.Crash == nil, kernelStacks || th.polled.KernelStack != nil
+			wantsKernelStack := th.TID != 0 && t.opts.Crash == nil
+			threads, kernelStacks = threads || wantsKernelStack, kernelStacks || th.polled.KernelStack != nil
 			cause := report.Gap{Source: "stacks"}
 			switch {
 			case th.StackError == "" || th.TID == 0:
@@ -102,12 +105,18 @@ func gaps(targets []*target, sample *procpoll.Sample) []report.Gap {
 		all = append(all, cause)
 	}
 	if sample.Cut {
-		all = append(all, report.Gap{Source: "threads", Reason: "the tree has more than 4,096 processes or 65,536 threads; the rest is left out", Remedy: "watch a smaller part of it"})
+		all = append(all, report.Gap{
+			Source: "threads", Reason: "the tree has more than 4,096 processes or 65,536 threads; the rest is left out", Remedy: "watch a smaller part of it",
+		})
 	}
 	if threads && !kernelStacks {
 		all = append(all, KernelStackGap())
 	}
 	return all
+}
+
+func (t *target) exitedUnexpectedly() bool {
+	return t.opts.Crash == nil && t.memory != nil && !slices.ContainsFunc(t.threads, func(th thread) bool { return !t.hasExited(&th) })
 }
 
 // KernelStackGap explains why /proc shows no kernel stacks.

@@ -101,7 +101,8 @@ func newTarget(sample *procpoll.Sample, p *procpoll.Process, opts *Options) *tar
 	t.process.Threads, t.threads = make([]report.Thread, len(p.Threads)), make([]thread, len(p.Threads))
 	for i, polled := range p.Threads {
 		// Once the leader has exited, its folder no longer leads to the process's memory.
-		if preferred := t.dir == "" || polled.TID == p.PID; preferred && polled.State != 'Z' {
+		preferred := t.dir == "" || polled.TID == p.PID
+		if preferred && polled.State != 'Z' {
 			t.living, t.dir = polled.TID, procfile.Dir(polled.TID)
 		}
 		t.process.Threads[i] = report.Thread{

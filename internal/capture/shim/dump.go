@@ -145,7 +145,8 @@ func logLines(data []byte, atEOF bool) (advance int, token []byte, err error) {
 	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
 		return i + 1, data[:i], nil
 	}
-	if len(data) >= bufio.MaxScanTokenSize || atEOF && len(data) > 0 {
+	isLast := atEOF && len(data) > 0
+	if isLast || len(data) >= bufio.MaxScanTokenSize {
 		return len(data), data, nil
 	}
 	return 0, nil, nil

@@ -40,6 +40,8 @@ type Listener struct {
 	asked  map[int]*question // by pid
 	faults map[[2]int]*Dump  // crashes whose registers are still to come, by pid and tid
 	putOff map[int]bool      // the pids that have put off a Ctrl-C
+	// unattended says that nobody takes crashes any more.
+	unattended bool
 }
 
 // A Crash is a thread that waits in the shim, about to die, until it is released.
@@ -82,6 +84,20 @@ func Listen(id uint64) (*Listener, error) {
 
 // Crashes delivers the threads that wait to die. Each must be released.
 func (l *Listener) Crashes() <-chan Crash { return l.crashes }
+
+// StopHoldingCrashes lets every crash from now on take its course at once. It is
+// for the goroutine that has been receiving them to call. l may be nil.
+func (l *Listener) StopHoldingCrashes() {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.unattended = true; len(l.crashes) > 0; {
+		crash := <-l.crashes
+		l.Release(crash.PID, crash.InnerTID)
+	}
+}
 
 // HeldInterrupt reports whether a process has put off a Ctrl-C, and so is owed a
 // SIGINT. The terminal's other processes have had theirs. l may be nil.
@@ -140,9 +156,10 @@ func (l *Listener) deliver(pid int, line line) {
 		dump.add(line)
 		if t := dump.Threads[line.tid]; t != nil && t.Registers != nil && t.Fault != nil {
 			delete(l.faults, key)
-			select {
-			case l.crashes <- Crash{PID: pid, InnerTID: line.tid, Thread: *t}:
-			default: // it goes on by itself in a few seconds
+			if l.unattended || len(l.crashes) == cap(l.crashes) {
+				l.Release(pid, line.tid)
+			} else {
+				l.crashes <- Crash{PID: pid, InnerTID: line.tid, Thread: *t}
 			}
 		}
 		return

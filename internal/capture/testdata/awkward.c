@@ -52,6 +52,11 @@ KEPT static void notice_stops(int size) {
   if (epoll_wait(fd, (void *)events, 1, -1) < 0 && errno == EINTR) _exit(7);
 }
 
+static void *wait_in_epoll(void *arg) {
+  notice_stops(64);
+  return arg;
+}
+
 int main(int argc, char **argv) {
   sigset_t all;
   sigfillset(&all);
@@ -63,6 +68,7 @@ int main(int argc, char **argv) {
   WHEN("handler") signal(SIGUSR1, on_signal), interrupted();
   WHEN("smashed") smash();
   WHEN("epoll") notice_stops(64 * argc);
+  WHEN("spin-beside-epoll") pthread_create(&(pthread_t){0}, 0, wait_in_epoll, 0), spin(0);
   spin_beside_sleeper();
   return never;
 }

@@ -86,8 +86,9 @@ func (r *run) describeCrashes() (processes []report.Process, gaps []report.Gap) 
 	return processes, gaps
 }
 
-// addDeaths adds the processes that crashed, and the command if it has died.
+// addDeaths adds the processes that crashed, and the command if it has died. Later crashes are not kept.
 func (r *run) addDeaths(rep *report.Report) {
+	r.shim.StopHoldingCrashes()
 	crashes, crashGaps := r.describeCrashes()
 	for _, crash := range crashes {
 		if i := slices.IndexFunc(rep.Processes, func(p report.Process) bool { return p.PID == crash.PID }); i >= 0 {
@@ -103,7 +104,8 @@ func (r *run) addDeaths(rep *report.Report) {
 			if rep.ExitCode == 128+int(unix.SIGKILL) && r.countOOMKills() > r.oomKills {
 				death.Cause = diagnose.CgroupOOM
 			}
-			rep.Processes = slices.Insert(rep.Processes, 0, report.Process{PID: r.tree.Root, PPID: unix.Getpid(), Argv: rep.Command, Rank: rep.Rank, Death: death})
+			root := report.Process{PID: r.tree.Root, PPID: unix.Getpid(), Argv: rep.Command, Rank: rep.Rank, Death: death}
+			rep.Processes = slices.Insert(rep.Processes, 0, root)
 			if diagnose.IsCrash(rep.Signal) {
 				rep.Gaps = append(rep.Gaps, report.Gap{
 					Source: "stacks", Reason: "the shim did not report the crash, or not in time",

@@ -35,7 +35,10 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	defer o.close()
 	o.tree.Root, o.tree.Marker = pid, opts.Marker
 	o.keep = func(p *procpoll.Process) bool {
-		return p.PID == pid || p.PID != os.Getpid() && (opts.Keep == nil || opts.Keep(p.PID, p.Started))
+		if p.PID == pid || p.PID == os.Getpid() {
+			return p.PID == pid
+		}
+		return opts.Keep == nil || opts.Keep(p.PID, p.Started)
 	}
 	how := capture.Options{Mode: capture.Gentle, OwnShim: opts.OwnShim, CallerWaits: true}
 	if opts.Final {
@@ -112,7 +115,8 @@ func focus(rep *report.Report, goroutine int) {
 			return false
 		}
 		if a := t.Activity; len(t.Frames) == 0 { // one that slipped away between two looks is neither stuck nor spinning
-			return t.TID != 0 && a.Still == 0 && (a.Load < 0.9 || a.Window < report.SecondsOf(DefaultSample/2))
+			spins := a.Load >= 0.9 && a.Window >= report.SecondsOf(DefaultSample/2)
+			return t.TID != 0 && a.Still == 0 && !spins
 		}
 		inC := has(func(f report.Frame) bool { return f.Function == "runtime.cgocall" })
 		awaitsChild := t.Wait != nil && len(t.Wait.Processes) > 0 && !slices.Contains(t.Wait.Processes, p.PID)
