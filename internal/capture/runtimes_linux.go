@@ -19,6 +19,20 @@ func (t *target) readRuntimes(mem *memory.Cache) {
 	if t.goroutines, err = goroutine.Read(t.space, mem); err != nil {
 		t.gap("goroutines", err.Error(), "pass --signal QUIT to have the program print its own goroutines")
 	}
+	for i := range t.threads {
+		th := &t.threads[i]
+		if python := t.pythonOf(th); python != nil && python.Name != "" {
+			th.Name = python.Name
+		}
+	}
+}
+
+// pythonOf returns the Python side of a thread, or nil.
+func (t *target) pythonOf(th *thread) *cpython.Thread {
+	if t.python == nil {
+		return nil
+	}
+	return t.python.Threads[th.inner]
 }
 
 // addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.

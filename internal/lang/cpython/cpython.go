@@ -32,13 +32,18 @@ type Interpreter struct {
 
 	layout layout
 	main   uint64 // the main PyInterpreterState
+	module string // the file that holds the interpreter
 }
 
 // A Thread is the Python side of a thread.
 type Thread struct {
+	// Name is the one that the threading module gave it. The main thread has none.
+	Name string
 	// Err says why Python frames are missing.
 	Err error
 
+	ident  uint64 // what threading.get_ident returns
+	state  uint64 // its PyThreadState
 	module string
 	calls  []call // innermost first
 }
@@ -59,8 +64,8 @@ func Read(space *module.Space, mem *memory.Cache) (*Interpreter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("CPython %s: %w; %s", v.text, err, supported)
 	}
-	in := &Interpreter{Version: v.text, Threads: map[int]*Thread{}, layout: l}
-	if err := in.read(space, newReader(mem, l), runtime, python.Path); err != nil {
+	in := &Interpreter{Version: v.text, Threads: map[int]*Thread{}, layout: l, module: python.Path}
+	if err := in.read(space, newReader(mem, l), runtime); err != nil {
 		return nil, fmt.Errorf("CPython %s: %w; %s", v.text, err, supported)
 	}
 	if in.main == 0 {
@@ -87,7 +92,7 @@ func findPython(space *module.Space) *module.Module {
 	return nil
 }
 
-func (in *Interpreter) read(space *module.Space, r *reader, runtime uint64, file string) error {
+func (in *Interpreter) read(space *module.Space, r *reader, runtime uint64) error {
 	var states []uint64
 	var err error
 	for range steadyLooks { // a thread that starts or ends meanwhile can break the list
@@ -118,12 +123,28 @@ func (in *Interpreter) read(space *module.Space, r *reader, runtime uint64, file
 		}
 		t := in.Threads[tid]
 		if t == nil {
-			t = &Thread{module: file}
+			t = &Thread{module: in.module, state: states[i], ident: r.word(states[i] + r.state.pthread)}
 			in.Threads[tid] = t
 		}
 		t.add(r, stack)
 	}
+	objects := r.threadObjects(in.main)
+	for _, t := range in.Threads {
+		object := objects[t.ident]
+		if !r.isInstance(object, "threading._MainThread", "threading._DummyThread") {
+			t.Name = r.text(r.attribute(object, "_name"))
+		}
+	}
 	return nil
+}
+
+// threadObjects returns the threading.Thread of each living thread, by its ident.
+func (r *reader) threadObjects(interp uint64) map[uint64]uint64 {
+	objects := map[uint64]uint64{}
+	for ident, object := range r.entries(r.attribute(r.imported(interp, "threading"), "_active"), maxEntries) {
+		objects[r.natural(ident)] = object
+	}
+	return objects
 }
 
 // threadStates lists the PyThreadStates of every interpreter, and finds the main interpreter.

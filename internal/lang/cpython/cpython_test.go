@@ -41,6 +41,7 @@ func TestFramesAreThoseThatPythonSees(t *testing.T) {
 				want = slices.Delete(want, keptInner, len(want)-keptOuter)
 			}
 			require.NoError(t, in.Threads[p.TID].Err)
+			assert.Equal(t, strings.TrimPrefix(name, "main"), in.Threads[p.TID].Name)
 			assert.Equal(t, want, pythonFrames(in.Threads[p.TID].Merge(nil, nil)), name)
 		}
 
@@ -141,9 +142,12 @@ func TestRunningThreadGetsOnlyCallsThatHappen(t *testing.T) {
 	})
 }
 
+func standard(fd int) bool { return fd <= 2 }
+
 func TestUnflushed(t *testing.T) {
 	cases := []struct{ code, want string }{
 		{"pass", ""},
+		{"sys.stdout = open(os.devnull, 'w'); print('elsewhere')", ""},
 		{"sys.stdout.write('one piece')", "one piece"},
 		{"print('step', 7); print('café ☕'); sys.stderr.write('no newline')", "step 7\ncafé ☕\nno newline"},
 		{"sys.stdout.buffer.write(b'bytes, '); print('then text')", "bytes, then text\n"},
@@ -154,7 +158,7 @@ func TestUnflushed(t *testing.T) {
 			pid, _ := start(t, 1, python, "-Sc", "import os, sys; print({}, flush=True); "+c.code+"; os.read(0, 1)")
 			awaitRead(t, pid)
 			space, mem := open(t, pid)
-			assert.Equal(t, c.want, mustRead(t, space, mem).Unflushed(mem), c.code)
+			assert.Equal(t, c.want, mustRead(t, space, mem).Unflushed(mem, standard), c.code)
 		}
 	})
 }
@@ -176,7 +180,7 @@ func TestUnknownInterpreterIsNamed(t *testing.T) {
 		pid, _ := start(t, 1, testprog.Build(t, "testdata/impostor.c", "-DVERSION="+version))
 		_, err := Read(open(t, pid))
 		assert.ErrorContains(t, err, want)
-		assert.ErrorContains(t, err, "3.10 to 3.15")
+		assert.ErrorContains(t, err, "3.9 to 3.15")
 	}
 }
 
@@ -208,7 +212,7 @@ func TestDamagedMemoryGivesBoundedResults(t *testing.T) {
 			for _, thread := range in.Threads {
 				assert.LessOrEqual(t, len(thread.Merge(nil, nil)), keptInner+keptOuter)
 			}
-			assert.LessOrEqual(t, len(in.Unflushed(mem)), stdio.MaxText)
+			assert.LessOrEqual(t, len(in.Unflushed(mem, standard)), stdio.MaxText)
 		}
 	})
 }

@@ -28,14 +28,12 @@ func (r *reader) line(s site) int {
 	if known {
 		return line
 	}
-	object := r.word(s.code + r.code.lines)
-	var table []byte
-	if at, width := r.content(object); width == 1 && r.size(object) <= maxLineTable {
-		table = r.bytes(at, r.size(object))
-	}
+	table := r.data(r.word(s.code+r.code.lines), maxLineTable)
 	switch first := r.function(s.code).firstLine; {
 	case s.offset < 0:
 		line = first
+	case r.minor == 9:
+		line = lineInSteps(table, first, s.offset)
 	case r.minor == 10:
 		line = lineInPairs(table, first, s.offset)
 	default:
@@ -43,6 +41,15 @@ func (r *reader) line(s site) int {
 	}
 	line = max(line, 0)
 	r.lineAt[s] = line
+	return line
+}
+
+// lineInSteps decodes the table of 3.9: pairs of a distance and the change of line after it.
+func lineInSteps(table []byte, line, offset int) int {
+	for ; len(table) >= 2 && int(table[0]) <= offset; table = table[2:] {
+		offset -= int(table[0])
+		line += int(int8(table[1]))
+	}
 	return line
 }
 

@@ -17,8 +17,8 @@ const (
 
 // A call is a Python frame, ready for the report.
 type call struct {
-	frame  report.Frame
-	anchor uint64
+	frame
+	shown report.Frame
 }
 
 // add gives the thread the frames of one of its states. It has one for each
@@ -29,12 +29,12 @@ func (t *Thread) add(r *reader, s stack) {
 	for i := 0; i < len(s.frames); i++ {
 		f := s.frames[i]
 		function := r.function(f.code)
-		c := call{anchor: f.anchor, frame: report.Frame{
+		c := call{frame: f, shown: report.Frame{
 			Module: t.module, Language: "python", Function: function.name, File: function.file, Line: r.line(f.site),
 		}}
 		if i == keptInner-1 {
-			c.frame.Omitted = max(len(s.frames)-keptInner-keptOuter, 0)
-			i += c.frame.Omitted
+			c.shown.Omitted = max(len(s.frames)-keptInner-keptOuter, 0)
+			i += c.shown.Omitted
 		}
 		calls = append(calls, c)
 	}
@@ -69,12 +69,12 @@ func (t *Thread) Merge(native []report.Frame, unwound []unwind.Frame) []report.F
 			}
 		}
 		for range t.runBy(host, end, calls) {
-			merged, calls = append(merged, calls[0].frame), calls[1:]
+			merged, calls = append(merged, calls[0].shown), calls[1:]
 		}
 		merged, native = append(merged, native[:n]...), native[n:]
 	}
 	for _, c := range calls {
-		merged = append(merged, c.frame)
+		merged = append(merged, c.shown)
 	}
 	return merged
 }

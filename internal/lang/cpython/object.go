@@ -12,6 +12,8 @@ const (
 	maxName = 4096
 	// maxEntries bounds the items of a dict or list.
 	maxEntries = 1 << 16
+	// maxSteps bounds the words that a reader reads, its walks of stacks apart.
+	maxSteps = 8_000_000
 )
 
 // A reader reads CPython's objects. A read that fails gives zeros and sets
@@ -21,16 +23,31 @@ type reader struct {
 	mem    *memory.Cache
 	failed bool
 
-	typeNames map[uint64]string
+	// steps is how many more words may be read.
+	steps int
+
+	types     map[uint64]*class
+	names     map[uint64]string
+	dicts     map[uint64]map[string]uint64
+	programs  map[uint64]*program
 	functions map[uint64]*function
 	lineAt    map[site]int
 }
 
 func newReader(mem *memory.Cache, l layout) *reader {
-	return &reader{layout: l, mem: mem, typeNames: map[uint64]string{}, functions: map[uint64]*function{}, lineAt: map[site]int{}}
+	return &reader{
+		layout: l, mem: mem, steps: maxSteps,
+		types: map[uint64]*class{}, names: map[uint64]string{}, dicts: map[uint64]map[string]uint64{},
+		programs: map[uint64]*program{}, functions: map[uint64]*function{}, lineAt: map[site]int{},
+	}
 }
 
 func (r *reader) word(addr uint64) uint64 {
+	const firstPage = 4096 // never mapped, and often asked for: a field of a null object
+	if r.steps--; r.steps < 0 || addr < firstPage {
+		r.failed = true
+		return 0
+	}
 	v, err := r.mem.Uint64(addr)
 	r.failed = r.failed || err != nil
 	return v
@@ -50,6 +67,10 @@ func (r *reader) bytes(addr, size uint64) []byte {
 	if size == 0 {
 		return nil
 	}
+	if r.steps -= int(size / 8); r.steps < 0 {
+		r.failed = true
+		return nil
+	}
 	data, err := r.mem.Bytes(addr, int(size))
 	if err != nil {
 		r.failed = true
@@ -60,20 +81,7 @@ func (r *reader) bytes(addr, size uint64) []byte {
 
 // typeOf names an object's exact type. The name is a better test than the
 // type's address, as many types have no symbol.
-func (r *reader) typeOf(object uint64) string {
-	typ, err := r.mem.Uint64(object + r.header - 8)
-	if err != nil {
-		return ""
-	}
-	name, known := r.typeNames[typ]
-	if !known {
-		if at, err := r.mem.Uint64(typ + r.header + 8); err == nil {
-			name, _ = r.mem.CString(at, 64)
-		}
-		r.typeNames[typ] = name
-	}
-	return name
-}
+func (r *reader) typeOf(object uint64) string { return r.classOf(object).name }
 
 // size is the length of a str, bytes or list.
 func (r *reader) size(object uint64) uint64 { return r.word(object + r.header) }
@@ -87,8 +95,9 @@ func (r *reader) content(object uint64) (at, width uint64) {
 	case "str":
 		state := r.word(object+r.header+16) >> r.str.kindBit
 		width, compact, ascii := state&7, state&8 != 0, state&16 != 0
+		knownWidth := width == 1 || width == 2 || width == 4
 		switch {
-		case !compact || width != 1 && width != 2 && width != 4:
+		case !compact || !knownWidth:
 			return 0, 0
 		case ascii:
 			return object + r.str.ascii, 1
@@ -118,33 +127,58 @@ func (r *reader) text(object uint64) string {
 	return string(text)
 }
 
-// attributes returns the items of a module's dict.
-func (r *reader) attributes(dict uint64) map[string]uint64 {
-	if r.typeOf(dict) != "dict" {
-		return nil
+// name is text for a string that is met often, such as an attribute's name.
+func (r *reader) name(object uint64) string {
+	name, known := r.names[object]
+	if !known {
+		name = r.text(object)
+		r.names[object] = name
 	}
-	keys := r.word(dict + r.header + 16)
-	// The entries follow a hash table. Each ends with its key and its value.
-	var entries, count uint64
-	stride := uint64(24)
-	if r.minor == 10 {
-		slots := r.word(keys + 8)
-		if slots > 0xff {
-			slots *= 2
-		}
-		entries, count = keys+40+slots, r.word(keys+32)
-	} else {
-		entries, count = keys+32+1<<r.byte(keys+9), r.word(keys+24)
-		if onlyStrings := r.byte(keys+10) != 0; onlyStrings {
-			stride = 16
-		}
+	return name
+}
+
+// data returns the content of a bytes, unless it is longer than limit.
+func (r *reader) data(object, limit uint64) []byte {
+	if at, width := r.content(object); width == 1 && r.size(object) <= limit {
+		return r.bytes(at, r.size(object))
 	}
-	items := map[string]uint64{}
-	for i := range min(count, maxEntries) {
-		end := entries + (i+1)*stride
-		if name := r.text(r.word(end - 16)); name != "" {
-			items[name] = r.word(end - 8)
-		}
+	return nil
+}
+
+// integer returns the magnitude and the sign of an int or bool that fits 64 bits.
+func (r *reader) integer(object uint64) (magnitude uint64, negative, ok bool) {
+	const digitBits = 30
+	if r.classOf(object).flags&flagInt == 0 {
+		return 0, false, false
 	}
-	return items
+	digits := r.size(object)
+	if r.minor >= 12 {
+		digits, negative = digits>>3, digits&3 == 2
+	} else if negative = int64(digits) < 0; negative {
+		digits = -digits
+	}
+	if digits > 3 {
+		return 0, false, false
+	}
+	for i := digits; i > 0; i-- {
+		if magnitude>>(64-digitBits) != 0 {
+			return 0, false, false
+		}
+		magnitude = magnitude<<digitBits | uint64(r.int32(object+r.header+4+4*i))
+	}
+	return magnitude, negative, true
+}
+
+// natural returns the value of an int or bool, and 0 for a negative one or any other object.
+func (r *reader) natural(object uint64) uint64 {
+	if n, negative, _ := r.integer(object); !negative {
+		return n
+	}
+	return 0
+}
+
+// present reports whether an object was found, and is not None.
+func (r *reader) present(object uint64) bool {
+	name := r.typeOf(object)
+	return name != "" && name != "NoneType"
 }

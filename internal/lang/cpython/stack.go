@@ -140,7 +140,7 @@ func commonCallers(reads [][]frame) []frame {
 
 // walk follows a thread state's chain of frames once, and charges its steps to budget.
 func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
-	r.failed = false
+	r.failed, r.steps = false, maxSteps
 	addr, loops := r.top(state)
 	*budget -= len(loops)
 	var frames []frame
@@ -150,8 +150,8 @@ func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
 			return nil, errors.New("there are too many Python frames to follow")
 		}
 		switch {
-		case r.minor == 10: // each call has a loop of its own
-			f := frame{site: site{r.word(addr + r.frame.code), 2 * r.int32(addr+r.frame.instruction)}, addr: addr}
+		case r.minor <= 10: // each call has a loop of its own
+			f := r.frameObject(addr)
 			if depth < len(loops) {
 				f.anchor = loops[depth]
 			}
@@ -188,7 +188,7 @@ func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
 // has one loop of its own, with no frames.
 func (r *reader) endsEarly(frames []frame, loops []uint64) bool {
 	switch r.minor {
-	case 10:
+	case 9, 10:
 		return len(loops) > len(frames)+1
 	case 11: // the walk has left the last loop that it reached, and those outside it
 		return len(loops) > 1 && slices.ContainsFunc(loops[1:], func(loop uint64) bool { return r.word(loop+r.cframe.frame) != 0 })
@@ -199,7 +199,7 @@ func (r *reader) endsEarly(frames []frame, loops []uint64) bool {
 // top returns the innermost frame. For 3.10 and 3.11 it also returns the
 // cframes, one on the C stack for each running evaluation loop, innermost first.
 func (r *reader) top(state uint64) (addr uint64, loops []uint64) {
-	if r.minor >= 13 {
+	if r.state.cframe == 0 {
 		return r.word(state + r.state.frame), nil
 	}
 	cframe := r.word(state + r.state.cframe)
@@ -212,6 +212,15 @@ func (r *reader) top(state uint64) (addr uint64, loops []uint64) {
 		loops, cframe = append(loops, cframe), r.word(cframe+r.cframe.previous)
 	}
 	return addr, loops
+}
+
+// frameObject reads a frame of 3.9 or 3.10.
+func (r *reader) frameObject(addr uint64) frame {
+	offset := r.int32(addr + r.frame.instruction)
+	if r.minor == 10 { // it counts instructions
+		offset *= 2
+	}
+	return frame{site: site{r.word(addr + r.frame.code), offset}, addr: addr}
 }
 
 // readFrame reads a _PyInterpreterFrame. One that has not begun is left out, as

@@ -34,7 +34,7 @@ func pthreadTID(space *module.Space, r *reader) uint64 {
 }
 
 // tid returns the id of a state's thread, or 0. The C library is asked first:
-// 3.10 records no id, and early 3.11 keeps the parent's after a fork.
+// 3.9 and 3.10 record no id, and early 3.11 keeps the parent's after a fork.
 func (r *reader) tid(state, tidAt uint64) int {
 	var tid int
 	if tidAt != 0 {

@@ -21,13 +21,13 @@ const (
 )
 
 // Unflushed returns the end of what was printed to sys.stdout, then to
-// sys.stderr, and has not left the process.
-func (in *Interpreter) Unflushed(mem *memory.Cache) string {
+// sys.stderr, and has not left the process. It leaves out a stream whose descriptor is not wanted.
+func (in *Interpreter) Unflushed(mem *memory.Cache, wanted func(fd int) bool) string {
 	if in == nil {
 		return ""
 	}
 	r := newReader(mem, in.layout)
-	sys := r.attributes(r.word(in.main + r.interp.sysdict))
+	sys := r.namespace(r.word(in.main + r.interp.sysdict))
 	var text []byte
 	var seen []uint64
 	// A stream that replaces one of the originals often wraps the same writer.
@@ -43,7 +43,11 @@ func (in *Interpreter) Unflushed(mem *memory.Cache) string {
 			continue
 		}
 		fields := sys[name] + r.header
-		if writer := r.word(fields + textBuffer); first(writer, "_io.BufferedWriter") {
+		writer := r.word(fields + textBuffer)
+		if file := r.attribute(writer, "raw"); r.typeOf(file) == "_io.FileIO" && !wanted(r.int32(file+r.header)) {
+			continue
+		}
+		if first(writer, "_io.BufferedWriter") {
 			text = append(text, r.buffered(writer+r.header)...)
 		}
 		text = append(text, r.pending(fields)...)
@@ -68,10 +72,7 @@ func (r *reader) pending(fields uint64) []byte {
 	r.failed = false
 	pieces := []uint64{r.word(fields + textPending)}
 	if list := pieces[0]; r.typeOf(list) == "list" {
-		pieces = nil
-		for i := range min(r.size(list), maxEntries) {
-			pieces = append(pieces, r.word(r.word(list+r.header+8)+8*i))
-		}
+		pieces = r.items(list, maxEntries)
 	}
 	var text []byte
 	var total uint64

@@ -12,7 +12,9 @@ import (
 )
 
 const (
-	supported = "Python frames are read from CPython 3.10 to 3.15"
+	supported = "Python frames are read from CPython 3.9 to 3.15"
+
+	oldestMinor, newestMinor = 9, 15
 
 	// maxSearched bounds the search for the version in a program that embeds Python.
 	maxSearched = 16 << 20

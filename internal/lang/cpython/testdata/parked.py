@@ -101,7 +101,7 @@ def threads():
     sys.setrecursionlimit(2000)
     threading.stack_size(32 << 20)
     for target in constructor, generator, coroutine, callback, far, deep:
-        threading.Thread(target=target, daemon=True).start()
+        threading.Thread(target=target, name=target.__name__, daemon=True).start()
     park("main")
 
 

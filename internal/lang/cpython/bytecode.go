@@ -1,0 +1,3 @@
+package cpython
+
+type program struct{}
