@@ -98,7 +98,7 @@ func isWritable(pid, fd int) bool {
 
 // unflushed returns the end of the text that a process has printed for the watched output, and still holds.
 func (o Outputs) unflushed(pid int, space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
-	text := stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem)))
+	text := stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem, func(int) bool { return true })))
 	if text == "" || !o.reachedFrom(pid, unix.Stdout) {
 		return ""
 	}
@@ -106,7 +106,7 @@ func (o Outputs) unflushed(pid int, space *module.Space, mem *memory.Cache, pyth
 }
 
 func unflushed(space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
-	return stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem)))
+	return stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem, func(int) bool { return true })))
 }
 
 func (t *target) readUnflushed(mem *memory.Cache) {

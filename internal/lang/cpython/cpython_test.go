@@ -80,8 +80,10 @@ func checkMerge(t *testing.T, thread *Thread, python, native []report.Frame, unw
 	for i := range nameless {
 		nameless[i].Function = ""
 	}
-	for i, f := range thread.Merge(nameless, unwound) {
-		assert.Equal(t, merged[i].Language, f.Language, "frame %d without names", i)
+	if anchored := thread.calls[0].anchor != 0; anchored { // 3.9 goes by names
+		for i, f := range thread.Merge(nameless, unwound) {
+			assert.Equal(t, merged[i].Language, f.Language, "frame %d without names", i)
+		}
 	}
 	for n := range native {
 		assert.Equal(t, python, pythonFrames(thread.Merge(native[:n], unwound[:min(n, len(unwound))])), "cut at %d", n)

@@ -89,6 +89,9 @@ func (t *Thread) runBy(host report.Frame, end uint64, calls []call) int {
 		if !strings.HasPrefix(host.Function, "_PyEval_EvalFrameDefault") {
 			return 0
 		}
+		if calls[0].anchor == 0 { // as in 3.9, where each call has a loop of its own
+			return 1
+		}
 		end = calls[0].anchor + 1
 	}
 	if n := slices.IndexFunc(calls, func(c call) bool { return c.anchor >= end }); n >= 0 {
