@@ -29,7 +29,12 @@ const (
 	addsDetail          // it belongs to the device's last page fault
 	clearsRing          // one ring works again
 	clearsDevice        // the whole device works again
+	startsDevice        // the driver has started the device, in spite of what it lacked
+	resetsQueue         // one process's queue was reset, which frees the others
 	clearsAll           // the machine has booted
+	opensOops           // the stack of a crash in the kernel follows
+	opensLockup         // the stack of a stuck CPU follows
+	closesTrace         // what follows is not of that stack
 )
 
 type rule struct {
@@ -48,10 +53,13 @@ var rules = sync.OnceValue(func() map[origin][]rule {
 })
 
 func classify(line string) (e event) {
-	message, from := findMessage(line)
-	if from == fromElsewhere {
-		return e
+	if message, from := findMessage(line); from != fromElsewhere {
+		e = classifyMessage(message, from)
 	}
+	return e
+}
+
+func classifyMessage(message string, from origin) (e event) {
 	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage], "")
 	}
@@ -77,7 +85,10 @@ func classify(line string) (e event) {
 func findSignature(words string, from origin) signature {
 	set := setOf(words)
 	for _, r := range rules()[from] {
-		if r.match.match(words, set) && (r.and == nil || r.and.match(words, set)) {
+		if !r.match.match(words, set) {
+			continue
+		}
+		if r.and == nil || r.and.match(words, set) {
 			return *r.signature
 		}
 	}
@@ -92,6 +103,14 @@ func findProcess(message string) (name string, pid int) {
 		}
 		colon := strings.LastIndexByte(rest, ':')
 		return rest[:max(colon, 0)], leadingNumber(rest[colon+1:])
+	}
+	if _, rest, ok := strings.Cut(message, "s! ["); ok && strings.Contains(message, "soft lockup") { // NAME:PID]
+		colon := strings.LastIndexByte(rest, ':')
+		return rest[:max(colon, 0)], leadingNumber(rest[colon+1:])
+	}
+	if _, rest, ok := strings.Cut(message, "Queues reset on process "); ok { // NAME tid PID thread NAME pid TID, as the driver swaps the two
+		name, rest, _ = strings.Cut(rest, " tid ")
+		return name, leadingNumber(rest)
 	}
 	if name, _, ok := strings.Cut(message, " "+invokedOOM); ok {
 		return name, 0

@@ -20,31 +20,73 @@ type history struct {
 	recent  []event
 	folded  []event
 	omitted int
+	trace   trace
 }
 
-// add takes a message, and the device that its record's properties name.
+// add takes a line, and the device that its record's properties name.
 func (h *history) add(line, device string) {
-	e := classify(line)
-	if e.origin == fromElsewhere {
+	message, from := findMessage(line)
+	if from == fromElsewhere {
+		h.readFrame(line)
 		return
 	}
-	e.BeforeStart, e.Device = h.beforeStart, cmp.Or(e.Device, device)
+	for message != "" {
+		var first string
+		first, message = cutAtXid(message)
+		if e := classifyMessage(first, from); e.origin != fromElsewhere {
+			e.BeforeStart, e.Device = h.beforeStart, cmp.Or(e.Device, device)
+			h.apply(&e)
+			h.keep(e)
+		}
+		from = fromNVIDIA
+	}
+}
+
+// apply lets an event tell about the earlier ones, or learn from them.
+func (h *history) apply(e *event) {
+	last := h.lastOn(e.Device)
 	switch e.effect {
 	case namesProcess:
-		if last := h.lastOn(e.Device); last != nil && last.PID == 0 && (last.Class == pageFault || last.Class == ringTimeout) {
+		if lastIs(last, pageFault, ringTimeout) && last.PID == 0 {
 			last.PID, last.Process = e.PID, e.Process
 		}
 	case addsDetail:
-		if last := h.lastOn(e.Device); last != nil && e.PID == 0 && last.Class == pageFault {
-			e.PID, e.Process = last.PID, last.Process
+		if lastIs(last, pageFault) && e.PID == 0 {
+			e.PID, e.Process, e.Blame, e.Explanation = last.PID, last.Process, last.Blame, last.Explanation
 		}
-	case clearsRing, clearsDevice, clearsAll:
-		for _, events := range [...][]event{h.folded, h.recent} {
-			for i := range events {
-				events[i].Cleared = events[i].Cleared || e.clears(&events[i])
+	case resetsQueue:
+		if lastIs(last, reset) && last.effect == resetsQueue && last.PID == 0 {
+			last.PID, last.Process = e.PID, e.Process
+		}
+		h.clear(e)
+	case clearsRing, clearsDevice, startsDevice, clearsAll:
+		h.clear(e)
+	}
+	if e.origin == fromCore {
+		h.followTrace(e)
+	}
+}
+
+func lastIs(last *event, classes ...string) bool {
+	return last != nil && slices.Contains(classes, last.Class)
+}
+
+func (h *history) clear(by *event) {
+	for _, events := range [...][]event{h.folded, h.recent} {
+		for i := range events {
+			old := &events[i]
+			if old.Cleared || !by.clears(old) {
+				continue
+			}
+			old.Cleared = true
+			if by.effect == startsDevice && old.Explanation == firmwareMissing {
+				old.Harmless = true
 			}
 		}
 	}
+}
+
+func (h *history) keep(e event) {
 	if e.Class == "" {
 		return
 	}
@@ -74,8 +116,10 @@ func (e *event) clears(old *event) bool {
 		return true
 	case old.origin != e.origin || !maySameDevice(old.Device, e.Device):
 		return false
+	case e.effect == resetsQueue:
+		return old.Explanation == queuesStuck
 	}
-	return e.effect == clearsDevice || old.Class == ringTimeout || old.Class == reset || old.Class == pageFault
+	return e.effect == clearsDevice || e.effect == startsDevice || old.Class == ringTimeout || old.Class == reset || old.Class == pageFault
 }
 
 func (e *event) isLike(other *event) bool {

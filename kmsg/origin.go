@@ -34,6 +34,21 @@ var openings = [...]struct {
 	{"NVRM: ", fromNVIDIA, false},
 	{"nvidia ", fromNVIDIA, true},
 	{"nvidia-nvswitch", fromNVIDIA, false},
+	{"nvidia-uvm: ", fromNVIDIA, false},
+	{"nvidia-modeset: ", fromNVIDIA, false},
+	{"uvm encountered ", fromNVIDIA, false},
+	{"BUG: ", fromCore, false},
+	{"Oops: ", fromCore, false},
+	{"kernel BUG at ", fromCore, false},
+	{"Unable to handle kernel ", fromCore, false},
+	{"general protection fault,", fromCore, false},
+	{"general protection fault: ", fromCore, false},
+	{"divide error: ", fromCore, false},
+	{"invalid opcode: ", fromCore, false},
+	{"Watchdog detected hard LOCKUP", fromCore, false},
+	{"INFO: rcu_", fromCore, false},
+	{"WARNING: CPU: ", fromCore, false},
+	{"---[ end trace", fromCore, false},
 	{"INFO: task ", fromCore, false},
 	{"Memory cgroup out of memory", fromCore, false},
 	{"Out of memory", fromCore, false},
@@ -75,12 +90,20 @@ var openingPairs = sync.OnceValue(func() *[256][256]bool {
 func findOpening(line string) (int, origin) {
 	pairs := openingPairs()
 	for i := range len(line) - 1 {
-		if !pairs[line[i]][line[i+1]] || i > 0 && isWordByte(line[i-1]) {
+		if !pairs[line[i]][line[i+1]] {
+			continue
+		}
+		// NVIDIA's driver does not always end the text before an Xid.
+		if inWord := i > 0 && isWordByte(line[i-1]); inWord && !strings.HasPrefix(line[i:], xidOpening) {
 			continue
 		}
 		for j := range openings {
 			o := &openings[j]
-			if rest, ok := strings.CutPrefix(line[i:], o.text); ok && (!o.address || addressLength(rest) > 0) {
+			rest, ok := strings.CutPrefix(line[i:], o.text)
+			if ok && o.address {
+				ok = addressLength(rest) > 0
+			}
+			if ok {
 				return i, o.origin
 			}
 		}
@@ -159,7 +182,8 @@ func fits(text, form string) bool {
 		return false
 	}
 	for i := range len(form) {
-		if form[i] == 'x' && !isHex(text[i]) || form[i] != 'x' && form[i] != text[i] {
+		isDigit := form[i] == 'x' && isHex(text[i])
+		if isLiteral := form[i] != 'x' && form[i] == text[i]; !isDigit && !isLiteral {
 			return false
 		}
 	}

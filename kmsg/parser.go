@@ -87,7 +87,10 @@ func (p *parser) continues(h header) bool {
 	if !p.held.fragment || len(p.held.text) >= maxLine {
 		return false
 	}
-	return h.flag == '+' || h.flag == 'c' && len(p.held.text) < maxMessage && classify(p.held.text).Class == ""
+	if h.flag == '+' {
+		return true
+	}
+	return h.flag == 'c' && len(p.held.text) < maxMessage && classify(p.held.text).Class == ""
 }
 
 func (p *parser) release() {

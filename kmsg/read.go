@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -17,8 +18,8 @@ func Read(r io.Reader) (report.KernelLog, error) {
 	var p parser
 	buf := make([]byte, 64<<10)
 	in := bufio.NewReader(r)
-	head, err := in.Peek(8)
-	if isPacked(head) {
+	head, err := in.Peek(in.Size())
+	if isPacked(head) || isBinary(head) {
 		return report.KernelLog{Records: []report.KernelRecord{}}, errNotText
 	}
 	if err != nil {
@@ -45,4 +46,24 @@ func isPacked(head []byte) bool {
 		}
 	}
 	return false
+}
+
+// isBinary goes by the share of control characters, which is a tenth in random bytes.
+// NULs do not count, as they pad a log that a crash cut short.
+func isBinary(head []byte) bool {
+	const fewest, share = 4, 32
+	if bytes.HasPrefix(head, []byte("\xff\xfe")) || bytes.HasPrefix(head, []byte("\xfe\xff")) { // UTF-16
+		return false
+	}
+	controls, others := 0, 0
+	for _, c := range head {
+		switch {
+		case c == 0:
+		case c < ' ' && !strings.ContainsRune("\a\b\t\n\v\f\r\x1b", rune(c)):
+			controls++
+		default:
+			others++
+		}
+	}
+	return controls >= fewest && controls*share > others
 }

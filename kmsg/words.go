@@ -2,9 +2,11 @@ package kmsg
 
 import "strings"
 
-func isDigit(c byte) bool    { return '0' <= c && c <= '9' }
-func isHex(c byte) bool      { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
-func isWordByte(c byte) bool { return isDigit(c) || c == '_' || 'a' <= c|0x20 && c|0x20 <= 'z' }
+func isDigit(c byte) bool     { return '0' <= c && c <= '9' }
+func isLetter(c byte) bool    { return 'a' <= c|0x20 && c|0x20 <= 'z' }
+func isHexLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'f' }
+func isHex(c byte) bool       { return isDigit(c) || isHexLetter(c) }
+func isWordByte(c byte) bool  { return isDigit(c) || c == '_' || isLetter(c) }
 
 // wordsOf returns a message's words in lower case, with one space around each.
 // Drivers change case and punctuation from one version to the next.

@@ -28,6 +28,7 @@ var xids = [...]struct {
 	{45, either, true, "The driver cleaned up a channel after its process was killed, or after an earlier error."},
 	{46, machine, false, "The GPU stopped processing and timed out."},
 	{48, machine, false, "GPU memory had a double-bit error that ECC could not correct; the GPU needs a reset."},
+	{54, machine, false, "The GPU's auxiliary power is not connected."},
 	{56, either, true, "The display engine reported an error, which does not concern compute work."},
 	{61, machine, false, "A micro-controller in the GPU hit a breakpoint or a warning."},
 	{62, machine, false, "A micro-controller in the GPU halted; the GPU needs a reset."},
@@ -57,7 +58,28 @@ var xids = [...]struct {
 	{149, machine, false, "NVLink reported a network error, such as a link that went down."},
 	{150, machine, false, "NVLink reported an error in its management engine."},
 	{154, either, false, "The driver names the recovery that an earlier error calls for, such as a reset or a reboot."},
+	{155, machine, false, "An NVLink connection was taken down by software."},
+	{156, machine, true, "The GPU noted a faulty unit, to be set aside at its next reset."},
+	{157, machine, false, "The GPU failed to set a faulty unit aside, and may need replacing."},
 	{158, machine, false, "The GPU timed out fatally and needs a reset."},
+	{171, machine, false, "The GPU's DRAM had an uncorrectable error."},
+	{172, machine, false, "The GPU's SRAM had an uncorrectable error."},
+}
+
+const xidOpening = "NVRM: Xid ("
+
+// cutAtXid splits a record before or after an Xid. The driver prints some text
+// with no newline, and the kernel then joins it to the next message.
+func cutAtXid(message string) (first, rest string) {
+	next := xidOpening
+	if strings.HasPrefix(message, xidOpening) {
+		next = "NVRM: "
+	}
+	i := strings.Index(message[1:], next)
+	if i < 0 {
+		return message, ""
+	}
+	return strings.TrimSpace(message[:1+i]), message[1+i:]
 }
 
 // xidSignature explains a message such as "NVRM: Xid (PCI:0000:0a:00): 31, ...".
@@ -85,7 +107,8 @@ func xidSignature(message, words string, from origin) (signature, bool) {
 	for _, known := range &xids {
 		if known.number == number {
 			s.blame, s.explanation = known.blame, known.explanation
-			s.harmless = known.harmless || nonFatal && 144 <= number && number <= 150
+			minorLinkError := nonFatal && 144 <= number && number <= 150
+			s.harmless = known.harmless || minorLinkError
 			return s, true
 		}
 	}
