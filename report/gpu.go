@@ -49,6 +49,8 @@ type Fault struct {
 	At Seconds `json:"at"`
 	// Kernel is set only where the text names the faulting one.
 	Kernel string `json:"kernel,omitempty"`
+	// Detail is the condition of an assertion, and else the words by which the fault was known.
+	Detail string `json:"detail,omitempty"`
 	// Waves is set when the ROCm debug agent reported on the fault.
 	Waves
 }
@@ -71,6 +73,8 @@ type GPU struct {
 	Env map[string]string `json:"env,omitempty"`
 	// Kernels are those that were running or at the head of a queue, never one that only waited behind them.
 	Kernels []Kernel `json:"kernels,omitempty"`
+	// IdlePIDs lists the processes whose dump showed no kernel running.
+	IdlePIDs []int `json:"idle_pids,omitempty"`
 	// Queues are the ROCm runtime's hardware queues, as read from the processes' memory.
 	Queues []Queue `json:"queues,omitempty"`
 }

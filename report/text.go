@@ -135,6 +135,8 @@ func (r *Report) ending() string {
 		return fmt.Sprintf("killed by %s after %v", r.Signal, r.Elapsed)
 	case r.Outcome == OutcomeExited:
 		return fmt.Sprintf("exit status %d after %v", r.ExitCode, r.Elapsed)
+	case r.Outcome == OutcomeSnapshot && len(r.Processes) == 0:
+		return "in a GPU core dump"
 	case r.Outcome == OutcomeSnapshot:
 		return fmt.Sprintf("in a snapshot of pid %d", r.PID)
 	}
@@ -210,7 +212,7 @@ func (r *Report) gapLines() (p page) {
 	slices.SortStableFunc(gaps, func(a, b Gap) int { return common(a) - common(b) })
 	for _, gap := range gaps {
 		s := dim
-		if gap.Source == "debug_agent" || gap.Source == "gpu_debugger" {
+		if gap.Source == "debug_agent" || gap.Source == "gpu_debugger" || gap.Source == "gpu_dump" {
 			s = alarm // it was asked for
 		}
 		p.add(s, "not read: %s: %s; %s", strings.ReplaceAll(gap.Source, "_", " "), gap.Reason, gap.Remedy)

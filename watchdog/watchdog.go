@@ -6,6 +6,7 @@ package watchdog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"syscall"
@@ -88,12 +89,15 @@ func (e *HangError) Error() string { return e.Report.Text() }
 // Run is cmd.Run under watch. At a limit it captures the command's whole
 // process tree, ends it, and returns a [*HangError]. If ctx ends first it does
 // the same, and returns an error that wraps ctx.Err() and holds the text report.
-// Any other error is what cmd.Run would have returned.
+// With GPUDump, a GPU fault in a command that exits with 0 gives an error that is
+// the text report. Any other error is what cmd.Run would have returned.
 //
 // Run changes nothing that the process shares, so tests may call it in parallel.
 func Run(ctx context.Context, cmd *exec.Cmd, cfg Config) error {
 	rep, err := watch.Run(ctx, cmd, cfg.internal(), nil)
 	switch {
+	case rep != nil && err == nil && rep.Outcome == report.OutcomeExited && rep.ExitCode != 0:
+		return errors.New(rep.Text()) // a GPU fault that the driver hid from the command
 	case rep == nil, rep.Outcome == report.OutcomeExited, rep.Outcome == report.OutcomeSignaled:
 		return err
 	case rep.Outcome == report.OutcomeInterrupted:

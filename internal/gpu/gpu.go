@@ -14,6 +14,8 @@ type Options struct {
 	Sysfs string
 	// Dump arms CUDA's own core dump, and reads it at a limit or after a fault.
 	Dump bool
+	// DumpEnviron holds the CUDA_COREDUMP variables of a tree that somebody else has armed.
+	DumpEnviron []string
 	// Debugger attaches rocgdb or cuda-gdb.
 	Debugger bool
 	// Agent loads the ROCm debug agent.

@@ -38,6 +38,9 @@ func New(opts Options) *Sources {
 	if opts.Debugger {
 		s.list = append(s.list, debuggerSource{})
 	}
+	if opts.Dump { // last, as a dump ends the GPU's work
+		s.list = append(s.list, newDumpSource(opts.DumpEnviron))
+	}
 	return s
 }
 

@@ -1,5 +1,5 @@
-// Package load reads saved reports: JSON files, logs with embedded blocks, and
-// logs with the raw dump of hangwatch_alarm.
+// Package load reads saved reports: JSON files, logs with embedded blocks,
+// logs with the raw dump of hangwatch_alarm, and CUDA's GPU core dumps.
 package load
 
 import (
@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/deliver/embedded"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/gpu/cudadump"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -22,6 +24,9 @@ const headSize = 4 << 10
 
 // Files returns the one report in the files, or all of them merged. "-" is stdin.
 func Files(ctx context.Context, paths []string) (*report.Report, error) {
+	if slices.ContainsFunc(paths, isELF) {
+		return fromGPUDumps(paths)
+	}
 	var reports []*report.Report
 	var gaps []report.Gap
 	for _, path := range paths {
@@ -56,12 +61,15 @@ func file(ctx context.Context, path string) (reports []*report.Report, damaged [
 		return nil, nil, err
 	}
 	whole := io.MultiReader(bytes.NewReader(head[:n]), in)
-	if isJSON(head[:n]) {
+	switch {
+	case cudadump.IsELF(head[:n]):
+		err = errors.New("a GPU core dump cannot be read from a pipe: save it, and name the file")
+	case isJSON(head[:n]):
 		var r *report.Report
 		if r, err = report.ReadJSON(whole); err == nil {
 			reports = append(reports, r)
 		}
-	} else {
+	default:
 		reports, damaged, err = fromLog(ctx, whole)
 	}
 	if err != nil {
@@ -107,7 +115,7 @@ func fromLog(ctx context.Context, log io.Reader) (reports []*report.Report, dama
 	case len(damaged) > 0:
 		err = damaged[0]
 	default:
-		err = errors.New("it is no JSON report, and holds neither a block from --embed nor a dump from hangwatch_alarm")
+		err = errors.New("it is no JSON report or GPU core dump, and holds neither a block from --embed nor a dump from hangwatch_alarm")
 	}
 	return reports, damaged, err
 }

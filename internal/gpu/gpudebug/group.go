@@ -73,7 +73,7 @@ func stacksOf(kernel string, waves []*wave) (stacks []report.WaveStack) {
 		key := stackKey(w.frames)
 		if _, seen := places[key]; !seen {
 			places[key] = len(stacks)
-			stacks = append(stacks, report.WaveStack{Frames: w.frames, Hint: hintFor(kernel, w.frames)})
+			stacks = append(stacks, report.WaveStack{Frames: w.frames, Hint: Hint(kernel, w.frames)})
 		}
 		stacks[places[key]].Count++
 	}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package gpudebug
 
 import (
@@ -34,18 +32,22 @@ var hints = [...]struct {
 		"It waits for the host to serve a device-side printf or malloc. Try the run without them."},
 	{nil, []string{"__ockl_grid_sync", "grid_group::sync", "sync_grids"},
 		"A grid-wide barrier needs all blocks to be resident and to arrive. Check that the launch is cooperative and that no block returns early."},
-	{nil, []string{"__syncthreads", "__work_group_barrier", "__barrier_sync"},
-		"It waits for the rest of its block, so the cause is in another of this kernel's stacks, or in a barrier that not all threads reach."},
+	{nil, []string{"__syncthreads", "__work_group_barrier", "__barrier_sync"}, BarrierHint},
 }
 
-func hintFor(kernel string, frames []report.Frame) string {
+// BarrierHint is the hint for threads at their block's barrier.
+const BarrierHint = "It waits for the rest of its block, so the cause is in another of this kernel's stacks, or in a barrier that not all threads reach."
+
+// Hint explains a device-side stack that stands in a known wait, and is empty for any other.
+func Hint(kernel string, frames []report.Frame) string {
 	names := []string{kernel}
 	for _, f := range frames {
 		names = append(names, f.Function)
 	}
 	for _, row := range &hints {
 		for _, name := range names {
-			if (row.libraries == nil || containsAny(name, row.libraries)) && containsAny(name, row.functions) {
+			inLibrary := row.libraries == nil || containsAny(name, row.libraries)
+			if inLibrary && containsAny(name, row.functions) {
 				return row.hint
 			}
 		}

@@ -223,14 +223,16 @@ func (a *agent) foldInto(list []report.Fault) []report.Fault {
 	if waves.WaveCount == 0 {
 		return list
 	}
-	isMemoryFault := func(f report.Fault) bool { return f.Class == memoryFault }
-	first := slices.IndexFunc(list, isMemoryFault)
+	stopsWaves := func(f report.Fault) bool {
+		return f.Class == memoryFault || f.Class == gpuAssert || f.Class == gpuException
+	}
+	first := slices.IndexFunc(list, stopsWaves)
 	if first < 0 {
 		message := "The ROCm debug agent reported stopped waves"
 		if reasons := commonestFirst(waves.Reasons); len(reasons) > 0 {
 			message += ": " + shorten(strings.Join(reasons, ", "), maxMessage)
 		}
-		first, list = len(list), append(list, report.Fault{Class: memoryFault, Message: cmp.Or(a.leadIn, message), Count: 1})
+		first, list = len(list), append(list, report.Fault{Class: classOfReasons(waves.Reasons), Message: cmp.Or(a.leadIn, message), Count: 1})
 	}
 	fault := list[first]
 	fault.Waves, fault.At = waves, max(fault.At, a.at)
@@ -238,7 +240,17 @@ func (a *agent) foldInto(list []report.Fault) []report.Fault {
 	if names := commonestFirst(kernels); len(names) > 0 {
 		fault.Kernel = names[0]
 	}
-	return slices.Insert(slices.DeleteFunc(list, isMemoryFault), first, fault)
+	return slices.Insert(slices.DeleteFunc(list, stopsWaves), first, fault)
+}
+
+func classOfReasons(reasons map[string]int) string {
+	switch {
+	case reasons["ECC_ERROR"] > 0:
+		return gpuHardware
+	case len(reasons) == 0 || reasons["MEMORY_VIOLATION"] > 0 || reasons["ADDRESS_ERROR"] > 0:
+		return memoryFault
+	}
+	return gpuException
 }
 
 func (a *agent) runningKernels() []report.Kernel {

@@ -38,7 +38,7 @@ func TestAgentReportFoldsIntoOneFault(t *testing.T) {
 			text.WriteString(agentWave(999, 0x1800, "bystander", "", 1) + rocrFault + "\nHIP error: an illegal memory access was encountered")
 			summary := flooded([]byte(prefix + strings.ReplaceAll(text.String(), "\n", "\r\n"+prefix))).Summary()
 
-			assert.Equal(t, []report.Fault{{Class: memoryFault, Message: prefix + rocrFault, Count: 1, At: 1, Kernel: kernel, Waves: report.Waves{
+			assert.Equal(t, []report.Fault{{Class: memoryFault, Detail: "memory access fault", Message: prefix + rocrFault, Count: 1, At: 1, Kernel: kernel, Waves: report.Waves{
 				WaveCount:    250,
 				Reasons:      map[string]int{"MEMORY_VIOLATION": 250, "TRAP": 250},
 				StopPCs:      map[report.Address]int{0x1040: 200, 0x1048: 50},

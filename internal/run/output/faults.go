@@ -71,21 +71,28 @@ func (f *faults) read(from *Stream, line string, at report.Seconds, unfinished b
 	if sig == nil {
 		return
 	}
-	// In a long line, keep the part that matched.
-	if start := min(position, len(message)) - maxMessage/2; start > 0 && len(message) > maxMessage {
-		message = "…" + strings.ToValidUTF8(message[start:], "")
+	found := fault{report.Fault{Class: sig.class, Message: around(message, position), Detail: sig.phrase, Count: 1, At: at}, sig}
+	if sig.class == gpuAssert {
+		readAssertion(message, &found.Fault)
 	}
-	found := fault{report.Fault{Class: sig.class, Message: shorten(strings.TrimSpace(message), maxMessage), Count: 1, At: at}, sig}
 	f.endSanitizerError()
 	if strings.Contains(line, sanitizerPrefix) && !strings.Contains(line, "Program hit") {
 		f.sanitized = &found
 		f.want(from, sanitizerLines)
 		return
 	}
-	if sig.class == memoryFault || sig.class == gpuHang {
+	if sig.class == memoryFault || sig.class == gpuHang || sig.class == gpuException {
 		found.Kernel = shorten(f.announced.kernelOf(line), maxName)
 	}
 	f.add(found)
+}
+
+// around keeps the part of a long line that matched.
+func around(line string, position int) string {
+	if start := min(position, len(line)) - maxMessage/2; start > 0 && len(line) > maxMessage {
+		line = "…" + strings.ToValidUTF8(line[start:], "")
+	}
+	return shorten(strings.TrimSpace(line), maxMessage)
 }
 
 func (f *faults) endSanitizerError() {
@@ -97,9 +104,11 @@ func (f *faults) endSanitizerError() {
 
 // add folds a fault into an earlier one with its wording and kernel or, past the limit, its class.
 func (f *faults) add(found fault) {
-	i := slices.IndexFunc(f.seen, func(old fault) bool { return old.signature == found.signature && old.Kernel == found.Kernel })
+	i := slices.IndexFunc(f.seen, func(old fault) bool {
+		return old.signature == found.signature && old.Kernel == found.Kernel && old.Detail == found.Detail
+	})
 	if i < 0 && len(f.seen) >= maxFaults {
-		i = slices.IndexFunc(f.seen, func(old fault) bool { return old.Class == found.Class && !old.signature.vague })
+		i = slices.IndexFunc(f.seen, func(old fault) bool { return old.Class == found.Class && old.signature.vague == found.signature.vague })
 	}
 	if i < 0 {
 		f.seen = append(f.seen, found)
@@ -112,20 +121,31 @@ func (f *faults) add(found fault) {
 // list ends the collection and returns the faults in the order in which they first came.
 func (f *faults) list() []report.Fault {
 	f.endSanitizerError()
-	precise := slices.ContainsFunc(f.seen, func(one fault) bool { return !one.signature.vague })
 	var list []report.Fault
 	for _, one := range f.seen {
-		if !one.signature.vague || !precise {
+		if !slices.ContainsFunc(f.seen, one.yieldsTo) {
 			list = append(list, one.Fault)
 		}
 	}
 	return list
 }
 
+// yieldsTo reports whether f is vague and other says more. A collective's error is often the result of a GPU's, however vague.
+func (f fault) yieldsTo(other fault) bool {
+	ofCollective := func(f fault) bool { return f.Class == collectiveTimeout || f.Class == collectiveNetwork }
+	if ofCollective(f) != ofCollective(other) {
+		return f.signature.vague && ofCollective(f)
+	}
+	return f.signature.vague && !other.signature.vague
+}
+
 // runsOn reports whether the name or number that ends before line[end] goes on.
 // A digit after a name is more likely the next output after a message that had no newline.
 func runsOn(line string, end int) bool {
-	return isWord(line, end-1) && isWord(line, end) && (!isDigit(line[end]) || isDigit(line[end-1]))
+	if !isWord(line, end-1) || !isWord(line, end) {
+		return false
+	}
+	return !isDigit(line[end]) || isDigit(line[end-1])
 }
 
 // classify returns the first signature that the line matches, and where.
@@ -148,6 +168,9 @@ func classify(line string) (*signature, int) {
 			continue
 		}
 		if sig.with != nil && !hasWordStart(line, sig.with) && !hasWordStart(line, sig.orWith) {
+			continue
+		}
+		if hasWordStart(line, sig.without) {
 			continue
 		}
 		denied := slices.ContainsFunc(denials[:], func(word string) bool {

@@ -44,6 +44,24 @@ var faultCases = []struct{ class, kernel, text string }{
 	{memoryFault, "fill(int *)", "========= Invalid __global__ read of size 4 bytes\n=========     at load(int *)+0x10 in a.cu:2\n=========     by thread (0,0,0) in block (0,0,0)\n" +
 		"=========     Device Frame:fill(int *)+0x90 in a.cu:7\n=========     Saved host backtrace up to driver entry point\n=========     Host Frame:main [0x10]\n"},
 
+	{gpuAssert, "", "CUDA error: device-side assert triggered"},
+	{gpuAssert, "pick", "/src/Pick.cu:8: pick: block: [0,0,0], thread: [1,0,0] Assertion `i < n` failed.\nCUDA error: device-side assert triggered"},
+	{gpuAssert, "ns::fill", "a.hip:9: static T *ns::fill(T *, int) [T = float]: Device-side assertion `n > 0' failed."},
+	{gpuAssert, "", "Loss.cu:94: operator(): block: [0,0,0], thread: [3,0,0] Assertion `x >= 0` failed."},
+	{gpuException, "_Z4fillPf", "Kernel Name: _Z4fillPf\n" + queueAbort + "HSA_STATUS_ERROR_EXCEPTION: An HSAIL operation resulted in a hardware exception."},
+	{gpuException, "", queueAbort + "HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION: The agent attempted to execute an illegal shader instruction."},
+	{gpuException, "", queueAbort + "HSA_STATUS_ERROR_FATAL"},
+	{gpuException, "", "RuntimeError: CUDA error: an illegal instruction was encountered"},
+	{gpuHardware, "", "HW Exception by GPU node-1 (Agent handle: 0x5600aa10) reason :ECC"},
+	{gpuHardware, "", "Memory access fault by GPU node-1 (Agent handle: 0x5600aa10) on address (nil). Reason: SRAM ECC failure."},
+	{gpuHardware, "", "CUDA error: uncorrectable NVLink error detected during the execution"},
+	{gpuWrongTarget, "", "CUDA error: no kernel image is available for execution on the device"},
+	{gpuWrongTarget, "", "HIP error: invalid device function\nMemory critical error by agent node-0 on address 0x10. Reason: Memory in use."},
+	{gpuUnavailable, "", "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"},
+	{collectiveNetwork, "", "n1:10:20 [1] net_ib.cc:9 NCCL WARN NET/IB: Got completion from peer 192.0.2.1<4> with status=12\nncclRemoteError"},
+	{collectiveNetwork, "", "n1:10:20 [1] socket.cc:49 NCCL WARN socketProgress: Connection closed by remote peer n2<4>"},
+	{memoryFault, "", "CUDA error: unspecified launch failure\nRuntimeError: [gloo/transport/tcp/pair.cc:5] Connection closed by peer"},
+
 	{gpuHang, "", "HW Exception by GPU node-1 (Agent handle: 0x5600aa10) reason :GPU Hang\nHIP error: unspecified launch failure"},
 	{gpuHang, "", "a.cu:9: cudaErrorLaunchTimeout"},
 	{gpuHang, "", "no newline after CUDA_ERROR_LAUNCH_TIMEOUT" + "12 tests ran"},
@@ -73,7 +91,12 @@ var faultCases = []struct{ class, kernel, text string }{
 	{"", "", "Timed out waiting for the database"},
 	{"", "", "error check: no GPU hang detected"},
 	{"", "", "NCCL INFO NCCL_TIMEOUT set by environment to 600"},
-	{"", "", "CUDA error: device-side assert triggered"},
+	{"", "", "a.out: a.cc:4: int main(): Assertion `n > 0' failed."},
+	{"", "", "n1:10:20 [0] NCCL INFO [Service thread] Connection closed by localRank 0"},
+	{"", "", "ConnectionResetError: [Errno 104] Connection reset by peer"},
+	{"", "", "Illegal instruction (core dumped)"},
+	{"", "", "UserWarning: CUDA initialization: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized"},
+	{"", "", "GPU 0 uncorrectable ECC error count: 0"},
 	{"", "", "[ RUN      ] Errors.hipErrorOutOfMemory\n[       OK ] Errors.hipErrorOutOfMemory (0 ms)"},
 	{"", "", "running Unit_hipMalloc_hipErrorOutOfMemory"},
 	{"", "", "=== RUN   TestMap/CUDA_ERROR_ILLEGAL_ADDRESS\n    --- PASS: TestMap/CUDA_ERROR_ILLEGAL_ADDRESS (0.00s)"},
@@ -138,9 +161,17 @@ func TestEverySignatureCanMatch(t *testing.T) {
 func TestFaultsFold(t *testing.T) {
 	faults := scanned("HIP out of memory. Tried 1 MiB\n", rocrFault+"\n", "HIP out of memory. Tried 2 MiB\n").Summary().Faults
 	assert.Equal(t, []report.Fault{
-		{Class: gpuOOM, Message: "HIP out of memory. Tried 1 MiB", Count: 2, At: 3},
-		{Class: memoryFault, Message: rocrFault, Count: 1, At: 2},
+		{Class: gpuOOM, Message: "HIP out of memory. Tried 1 MiB", Detail: "out of memory", Count: 2, At: 3},
+		{Class: memoryFault, Message: rocrFault, Detail: "memory access fault", Count: 1, At: 2},
 	}, faults)
+}
+
+func TestAnAssertionKeepsItsConditionUnderALongSignature(t *testing.T) {
+	line := "Index.cu:12: void at::gather(" + strings.Repeat("Info<T>, ", 90) + "int) [with T = float]: block: [0,0,0], thread: [%d,0,0] Assertion `i < n` failed.\n"
+	assert.Equal(t, []report.Fault{{
+		Class: gpuAssert, Kernel: "at::gather", Detail: "i < n", Count: 2, At: 2,
+		Message: "Index.cu:12: at::gather: block: [0,0,0], thread: [0,0,0] Assertion `i < n` failed.",
+	}}, scanned(fmt.Sprintf(line, 0), fmt.Sprintf(line, 1)).Summary().Faults)
 }
 
 func TestFaultsAreBounded(t *testing.T) {

@@ -5,7 +5,13 @@ const (
 	memoryFault       = "gpu-memory-fault"
 	gpuHang           = "gpu-hang"
 	gpuOOM            = "gpu-oom"
+	gpuAssert         = "gpu-assert"
+	gpuException      = "gpu-exception"
+	gpuHardware       = "gpu-hardware"
+	gpuWrongTarget    = "gpu-wrong-target"
+	gpuUnavailable    = "gpu-unavailable"
 	collectiveTimeout = "collective-timeout"
+	collectiveNetwork = "collective-network"
 )
 
 // A signature recognizes a fault in one line. All its text is in lower case, and matches any case.
@@ -15,6 +21,8 @@ type signature struct {
 	phrase string
 	// with and orWith, if set, hold the starts of words, of which the line must have one.
 	with, orWith []string
+	// without holds the starts of words that the line must not have.
+	without []string
 	// vague marks an error that has other causes too. It is reported only when no other is.
 	vague bool
 }
@@ -29,14 +37,37 @@ var (
 		"nccl", "rccl", "gloo", "processgroup", "worknccl", "collective", "allreduce", "all_reduce", "allgather", "all_gather",
 		"c10d", "barrier", "rendezvous",
 	}
+	ncclWarnings = []string{"nccl warn", "rccl warn"}
+	// Frameworks probe for a GPU as they start, and go on without one.
+	probes = []string{"warning", "userwarning", "cuinit", "cuda initialization", "falling back", "fall back"}
 )
 
 // signatures is searched in order, and the first match counts.
 var signatures = [...]signature{
+	// A device's assert(), as HIP and CUDA print it
+	{class: gpuAssert, phrase: "device-side assertion", with: []string{"failed"}},
+	{class: gpuAssert, phrase: "assertion `", with: []string{"thread: ["}},
+
+	// ROCr says these on the line of a memory fault, so they come before it.
+	{class: gpuHardware, phrase: "dram ecc failure"},
+	{class: gpuHardware, phrase: "sram ecc failure"},
+	{class: gpuHardware, phrase: "reason :ecc", with: []string{"hw exception"}},
+	{class: gpuHardware, phrase: "uncorrectable ecc error", with: gpuWords, orWith: []string{"encountered"}, without: []string{"count"}},
+	{class: gpuHardware, phrase: "uncorrectable nvlink error"},
+	{class: gpuHardware, phrase: "cudaerroreccuncorrectable"},
+	{class: gpuHardware, phrase: "cuda_error_ecc_uncorrectable"},
+	{class: gpuHardware, phrase: "hiperroreccnotcorrectable"},
+	{class: gpuHardware, phrase: "cudaerrornvlinkuncorrectable"},
+	{class: gpuHardware, phrase: "cuda_error_nvlink_uncorrectable"},
+	{class: gpuHardware, phrase: "gpu is lost"},
+	{class: gpuHardware, phrase: "nvml_error_gpu_is_lost"},
+	{class: gpuHardware, phrase: "fallen off the bus", with: []string{"gpu"}},
+	{class: gpuHardware, phrase: "gpu requires reset"},
+
 	// ROCr, HIP, LLVM offload and the ROCm debug agent
 	{class: memoryFault, phrase: "memory access fault", with: []string{"by gpu", "at gpu", "on gpu", "amdgpu", "hsa", "offload"}},
 	{class: memoryFault, phrase: "memory fault error"},
-	{class: memoryFault, phrase: "memory critical error", with: []string{"by agent"}},
+	{class: memoryFault, phrase: "memory critical error", with: []string{"by agent"}, vague: true},
 	{class: memoryFault, phrase: "hsa_status_error_memory_fault"},
 	{class: memoryFault, phrase: "hsa_status_error_memory_aperture_violation"},
 	{class: memoryFault, phrase: "hsa_amd_gpu_memory_fault_event"},
@@ -45,6 +76,19 @@ var signatures = [...]signature{
 	{class: memoryFault, phrase: "aborting with status: 0x29"},
 	{class: memoryFault, phrase: "aborting with status: 0x2b"},
 	{class: memoryFault, phrase: "hiperrorillegaladdress"},
+	{class: gpuException, phrase: "hsa_status_error_illegal_instruction"},
+	{class: gpuException, phrase: "illegal shader instruction"},
+	{class: gpuException, phrase: "hsa_status_error_exception"},
+	{class: gpuException, phrase: "resulted in a hardware exception"},
+	{class: gpuException, phrase: "hsa_status_error_invalid_packet_format"},
+	{class: gpuException, phrase: "hsa_status_error_out_of_registers"},
+	{class: gpuException, phrase: "aborting with status: 0x1016"},
+	{class: gpuException, phrase: "aborting with status: 0x2a"},
+	{class: gpuWrongTarget, phrase: "hsa_status_error_invalid_isa"},
+	{class: gpuWrongTarget, phrase: "hiperrornobinaryforgpu"},
+	{class: gpuWrongTarget, phrase: "hiperrorinvaliddevicefunction"},
+	{class: gpuWrongTarget, phrase: "no compatible code objects found", without: probes},
+	{class: gpuWrongTarget, phrase: "for gpu arch", with: []string{"rocblas error", "rocblaslt error"}},
 	{class: gpuHang, phrase: "hw exception by gpu", with: []string{"hang"}},
 	{class: gpuHang, phrase: "gpu hang", with: []string{"reason", "exception", "error", "detected"}},
 	{class: gpuHang, phrase: "hiperrorlaunchtimeout"},
@@ -72,6 +116,32 @@ var signatures = [...]signature{
 	{class: memoryFault, phrase: "cudbg_exception_warp_illegal_address"},
 	{class: memoryFault, phrase: "cudbg_exception_warp_misaligned_address"},
 	{class: memoryFault, phrase: "cudbg_exception_warp_out_of_range_address"},
+	{class: gpuException, phrase: "illegal instruction was encountered"},
+	{class: gpuException, phrase: "warp illegal instruction"},
+	{class: gpuException, phrase: "cudaerrorillegalinstruction"},
+	{class: gpuException, phrase: "cuda_error_illegal_instruction"},
+	{class: gpuException, phrase: "returned error 715", with: gpuWords},
+	{class: gpuException, phrase: "hardware stack error", with: gpuWords},
+	{class: gpuException, phrase: "cudaerrorhardwarestackerror"},
+	{class: gpuException, phrase: "cuda_error_hardware_stack_error"},
+	{class: gpuException, phrase: "invalid program counter", with: gpuWords},
+	{class: gpuException, phrase: "cudaerrorinvalidpc"},
+	{class: gpuException, phrase: "cuda_error_invalid_pc"},
+	{class: gpuWrongTarget, phrase: "invalid device function"},
+	{class: gpuWrongTarget, phrase: "no kernel image is available"},
+	{class: gpuWrongTarget, phrase: "device kernel image is invalid"},
+	{class: gpuWrongTarget, phrase: "ptx was compiled with an unsupported toolchain"},
+	{class: gpuWrongTarget, phrase: "cudaerrorinvaliddevicefunction"},
+	{class: gpuWrongTarget, phrase: "cudaerrornokernelimagefordevice"},
+	{class: gpuWrongTarget, phrase: "cudaerrorunsupportedptxversion"},
+	{class: gpuWrongTarget, phrase: "cuda_error_no_binary_for_gpu"},
+	{class: gpuWrongTarget, phrase: "cuda_error_unsupported_ptx_version"},
+	{class: gpuUnavailable, phrase: "busy or unavailable", with: gpuWords, without: probes},
+	{class: gpuUnavailable, phrase: "cudaerrordevicesunavailable", without: probes},
+	{class: gpuUnavailable, phrase: "system not yet initialized", with: gpuWords, without: probes},
+	{class: gpuUnavailable, phrase: "unsupported display driver / cuda driver combination", without: probes},
+	{class: gpuUnavailable, phrase: "driver version is insufficient", with: gpuWords, without: probes},
+	{class: gpuUnavailable, phrase: "driver/library version mismatch", without: probes},
 	{class: gpuHang, phrase: "launch timed out", with: gpuWords, orWith: []string{"was terminated"}},
 	{class: gpuHang, phrase: "returned error 702", with: gpuWords},
 	{class: gpuHang, phrase: "cudaerrorlaunchtimeout"},
@@ -115,6 +185,41 @@ var signatures = [...]signature{
 	{class: collectiveTimeout, phrase: "termination timeout for", with: []string{"exceeded"}},
 	{class: collectiveTimeout, phrase: "barrier timed out", with: []string{"deadline_exceeded"}},
 
+	// The transports of NCCL, RCCL and UCX
+	{class: collectiveNetwork, phrase: "got completion", with: ncclWarnings, orWith: []string{"vendor err"}},
+	{class: collectiveNetwork, phrase: "async fatal event", with: ncclWarnings},
+	{class: collectiveNetwork, phrase: "got async event", with: []string{"port error", "fatal", "catastrophic", "access violation"}},
+	{class: collectiveNetwork, phrase: "got async error event", with: ncclWarnings},
+	{class: collectiveNetwork, phrase: "encountered a fatal error", with: []string{"net/ib"}},
+	{class: collectiveNetwork, phrase: "call to ibv_modify_qp failed"},
+	{class: collectiveNetwork, phrase: "call to ibv_create_qp failed"},
+	{class: collectiveNetwork, phrase: "call to ibv_create_cq failed"},
+	{class: collectiveNetwork, phrase: "call to ibv_reg_mr failed"},
+	{class: collectiveNetwork, phrase: "call to ibv_reg_mr_iova2 failed"},
+	{class: collectiveNetwork, phrase: "completed with error", with: []string{"net/ofi"}},
+	{class: collectiveNetwork, phrase: "no route to host", with: ncclWarnings, orWith: []string{"gloo", "socketstartconnect"}},
+	{class: collectiveNetwork, phrase: "network is unreachable", with: ncclWarnings, orWith: []string{"gloo", "socketstartconnect"}},
+	{class: collectiveNetwork, phrase: "connection timed out", with: ncclWarnings, orWith: []string{"gloo", "socketstartconnect"}},
+	{class: collectiveNetwork, phrase: "connection refused", with: ncclWarnings, orWith: []string{"socketstartconnect"}, without: []string{"retrying"}},
+	{class: collectiveNetwork, phrase: "no socket interface found"},
+	{class: collectiveNetwork, phrase: "transport retry count exceeded"},
+
+	// These follow another rank's death as well.
+	{class: collectiveNetwork, phrase: "connection closed by remote peer", with: collectiveWords, orWith: []string{"socketprogress"}, vague: true},
+	{class: collectiveNetwork, phrase: "connection closed by peer", with: []string{"gloo"}, vague: true},
+	{class: collectiveNetwork, phrase: "connection reset by peer", with: ncclWarnings, orWith: []string{"gloo"}, vague: true},
+	{class: collectiveNetwork, phrase: "broken pipe", with: ncclWarnings, vague: true},
+	{class: collectiveNetwork, phrase: "software caused connection abort", with: ncclWarnings, orWith: []string{"socketstartconnect"}, vague: true},
+	{class: collectiveNetwork, phrase: "ncclremoteerror", vague: true},
+	{class: collectiveNetwork, phrase: "remote process exited or there was a network error", vague: true},
+
+	{class: gpuAssert, phrase: "device-side assert triggered", vague: true},
+	{class: gpuAssert, phrase: "cudaerrorassert", vague: true},
+	{class: gpuAssert, phrase: "cuda_error_assert", vague: true},
+	{class: gpuAssert, phrase: "hiperrorassert", vague: true},
+	{class: gpuException, phrase: "aborting with error", with: []string{"hsa_status_error"}, vague: true},
+	{class: gpuException, phrase: "inactivated due to async error", vague: true},
+	{class: memoryFault, phrase: "invalid access of peer gpu memory", vague: true},
 	{class: memoryFault, phrase: "unspecified launch failure", vague: true},
 	{class: memoryFault, phrase: "cudaerrorlaunchfailure", vague: true},
 	{class: memoryFault, phrase: "cuda_error_launch_failed", vague: true},

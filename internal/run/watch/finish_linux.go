@@ -98,6 +98,7 @@ func (r *run) afterExit(ctx, evidence context.Context, rep *report.Report) error
 		defer func() { r.unsaid += "hangwatch: some output was lost: " + lost.Error() + "\n" }() // below the verdict
 	}
 	err := cmp.Or(r.child.reap(overdue), lost)
+	r.failOnGPUFault(evidence, rep)
 	if rep.ExitCode == 0 && r.cfg.OnReport == nil && (r.host == nil || !r.host.KeepsReports) {
 		return err // nobody will read the report
 	}

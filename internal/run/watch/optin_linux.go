@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/binary/source"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
 	"github.com/hangwatch/hangwatch/internal/gpu"
 	"github.com/hangwatch/hangwatch/internal/gpu/gpuenv"
@@ -37,11 +38,20 @@ func (r *run) untilCancelled(ctx context.Context, work func(context.Context)) {
 }
 
 func (r *run) gatherOptIns(ctx context.Context, rep *report.Report) {
-	r.gpus.Ask(ctx, r.job(nil), rep)
+	// The hook is promised a tree that still hangs, and the GPU's sources may end the hang.
 	if r.cfg.OnHang != "" {
 		hook.Run(ctx, rep, r.cfg.OnHang, r.child.cmd.Dir, r.environ)
 	}
+	r.gpus.Ask(ctx, r.job(nil), rep)
 	diagnose.Report(rep)
+	source.Quote(rep)
+}
+
+// failOnGPUFault fails a command that exited with 0 after a fault. Armed for dumps, the driver may hide one from it.
+func (r *run) failOnGPUFault(ctx context.Context, rep *report.Report) {
+	if rep.ExitCode == 0 && r.gpus.Faulted(ctx) {
+		rep.ExitCode = 1
+	}
 }
 
 // job describes the run to the GPU's sources. open lists the devices that the tree has open.
@@ -74,6 +84,7 @@ func (r *run) rerun(ctx context.Context, rep *report.Report) {
 	cmd := &exec.Cmd{Path: first.Path, Args: first.Args, Dir: first.Dir, SysProcAttr: first.SysProcAttr, Env: withVariables(r.environ, added)}
 	cfg := r.cfg
 	cfg.RerunTraced, cfg.GPU.Debugger, cfg.OnHang, cfg.OnReport, cfg.Heartbeat = false, false, "", nil, 0
+	cfg.GPU.Dump = false
 	// Tracing ends every silence, so the first run's length stands in for limits that go by the output.
 	if cfg.Timeout == 0 {
 		cfg.Timeout = 2*time.Duration(float64(rep.Elapsed)*float64(time.Second)) + max(cfg.Idle, cfg.TestTimeout, time.Second)
