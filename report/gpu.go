@@ -37,17 +37,20 @@ type KernelRecord struct {
 	Cleared bool `json:"cleared,omitempty"`
 	// Job is "ours" or "other" when the named process is known to be in or outside the tree.
 	Job string `json:"job,omitempty"`
+	// OtherGPU says that Device is none of those that the tree used.
+	OtherGPU bool `json:"other_gpu,omitempty"`
 }
 
 // A Fault is a GPU error that the command's output reported.
 type Fault struct {
-	// Class is gpu-memory-fault, gpu-hang, gpu-oom or collective-timeout.
+	// Class is gpu-memory-fault, gpu-assert, gpu-exception, gpu-hardware, gpu-wrong-target,
+	// gpu-hang, gpu-oom, collective-timeout or collective-network.
 	Class   string `json:"class"`
 	Message string `json:"message"`
 	Count   int    `json:"count"`
 	// At is when it last came, counted from the start.
 	At Seconds `json:"at"`
-	// Kernel is set only where the text names the faulting one.
+	// Kernel is set only where the text names the faulting one, or the queues show no other that it can be.
 	Kernel string `json:"kernel,omitempty"`
 	// Detail is the condition of an assertion, and else the words by which the fault was known.
 	Detail string `json:"detail,omitempty"`
@@ -77,6 +80,8 @@ type GPU struct {
 	IdlePIDs []int `json:"idle_pids,omitempty"`
 	// Queues are the ROCm runtime's hardware queues, as read from the processes' memory.
 	Queues []Queue `json:"queues,omitempty"`
+	// Partial says that there may be more queues than those.
+	Partial bool `json:"queues_partial,omitempty"`
 }
 
 // A Device is one GPU.
@@ -115,6 +120,17 @@ type Kernel struct {
 	// Stacks groups its threads by where they stand, the most telling group first.
 	Stacks []WaveStack `json:"stacks,omitempty"`
 	Waves
+}
+
+// Sizes describes the launch, as in "120x2 blocks of 256"; it is empty if they are not known.
+func (k Kernel) Sizes() string {
+	switch k.Grid {
+	case Size{}:
+		return ""
+	case Size{1, 1, 1}:
+		return "1 block of " + k.Block.String()
+	}
+	return k.Grid.String() + " blocks of " + k.Block.String()
 }
 
 // The values of [Kernel.SeenBy] that name no other tool.
@@ -157,6 +173,8 @@ type Queue struct {
 	ID int `json:"id"`
 	// Device is the PCI address of its GPU, if that is known.
 	Device string `json:"device,omitempty"`
+	// Ring is the address of its packets, by which HIP names it in an error.
+	Ring Address `json:"ring"`
 	// Finished counts the packets that it has got through, and Pending those that it has not.
 	Finished uint64 `json:"finished"`
 	Pending  int    `json:"pending"`
@@ -164,10 +182,14 @@ type Queue struct {
 	Slots int `json:"slots"`
 	// Watched is the time from the first look at it to the last; 0 means a single look.
 	Watched Seconds `json:"watched,omitempty"`
-	// Still is how long it is known to have finished nothing.
+	// Still is how long it is known to have had the same head, or to have been empty.
 	Still Seconds `json:"still,omitempty"`
 	// Advanced counts the packets that it finished while it was watched.
 	Advanced uint64 `json:"advanced,omitempty"`
+	// Moving says that it was still getting through its packets at the end.
+	Moving bool `json:"moving,omitempty"`
+	// Growing says that the host was still adding packets at the end.
+	Growing bool `json:"growing,omitempty"`
 	// Head is the first packet that has not finished; it is nil in an empty queue.
 	Head *Packet `json:"head,omitempty"`
 	// Previous is the kernel of the packet before the head, if that was a launch.
@@ -180,6 +202,9 @@ type Packet struct {
 	Kind PacketKind `json:"kind"`
 	// Kernel is what a launch runs; it is empty when no code object names it.
 	Kernel string `json:"kernel,omitempty"`
+	// Grid counts a launch's blocks, and Block the threads of each.
+	Grid  Size `json:"grid,omitzero"`
+	Block Size `json:"block,omitzero"`
 	// Internal marks a launch of the runtime's own, such as a copy.
 	Internal bool `json:"internal,omitempty"`
 	// AwaitsQueues lists the queues of the same process whose packets would end a barrier.
@@ -197,9 +222,8 @@ type PacketKind string
 
 // The kinds of packet.
 const (
-	PacketLaunch    PacketKind = "launch"
-	PacketBarrier   PacketKind = "barrier"   // it waits for signals or for a value
-	PacketCommand   PacketKind = "command"   // one of the runtime's own, such as a cache flush
-	PacketUnwritten PacketKind = "unwritten" // the host has taken the slot, and has not filled it
-	PacketUnknown   PacketKind = "unknown"
+	PacketLaunch  PacketKind = "launch"
+	PacketBarrier PacketKind = "barrier" // it waits for signals or for a value
+	PacketCommand PacketKind = "command" // one of the runtime's own, such as a cache flush
+	PacketUnknown PacketKind = "unknown"
 )

@@ -107,6 +107,8 @@ type Activity struct {
 	Wakeups int `json:"wakeups"`
 	// Still is how long it is known not to have run at all.
 	Still Seconds `json:"still"`
+	// Returned says that a blocking GPU call of its own was seen to return, and to be made again.
+	Returned bool `json:"returned,omitempty"`
 }
 
 // A Frame is one call of a stack. An inlined call, a Python call and a Go call are frames too.

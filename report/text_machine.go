@@ -28,7 +28,7 @@ func (r *Report) chiefRecord() (chief KernelRecord, found bool) {
 	for _, record := range r.KernelLog.Records {
 		weight := 0
 		switch {
-		case record.Harmless:
+		case record.Harmless, record.OtherGPU:
 		case !record.BeforeStart && record.Job == "ours":
 			weight = 4
 		case !record.BeforeStart && record.Job == "":
@@ -53,10 +53,21 @@ func (k KernelRecord) context() string {
 	if k.Job == "other" {
 		text += ", another job's"
 	}
+	if k.OtherGPU {
+		text += ", another GPU's"
+	}
 	if k.Cleared {
 		text += ", cleared by a reset"
 	}
 	return text
+}
+
+// isBygone reports whether the record is from before the run, and can have no bearing on it.
+func (k KernelRecord) isBygone() bool {
+	if !k.BeforeStart || k.Job == "ours" {
+		return false
+	}
+	return k.Harmless || k.Cleared || k.OtherGPU || k.Blame == BlameProgram || k.Class == "oom"
 }
 
 func (r *Report) kernelLogSummary() string {
@@ -69,6 +80,9 @@ func (r *Report) kernelLogSummary() string {
 
 func (r *Report) kernelLogLines(most int) (p page) {
 	log := r.KernelLog
+	if r.Verdict != nil {
+		log.Records = slices.DeleteFunc(slices.Clone(log.Records), KernelRecord.isBygone)
+	}
 	if len(log.Records) == 0 && log.Lost == 0 {
 		return nil
 	}
@@ -137,28 +151,6 @@ func (w Waves) lines() (p page) {
 	return p
 }
 
-// kernelLines draws the GPU kernels that were running.
-func (r *Report) kernelLines() (p page) {
-	const mostKernels, mostWaveStacks, mostWaveFrames = 3, 3, 8
-	if r.GPU == nil {
-		return nil
-	}
-	for _, kernel := range r.GPU.Kernels[:min(len(r.GPU.Kernels), mostKernels)] {
-		p.add(bold, "GPU kernel %s, as %s saw it", shorten(kernel.Name, 200), kernel.SeenBy)
-		if len(kernel.Stacks) == 0 {
-			p = append(p, kernel.lines()...)
-		}
-		for _, stack := range kernel.Stacks[:min(len(kernel.Stacks), mostWaveStacks)] {
-			p.add(plain, "  %s at", counted(stack.Count, "wave"))
-			p = append(p, drawRows(frameRows(stack.Frames[:min(len(stack.Frames), mostWaveFrames)]))...)
-			if stack.Hint != "" {
-				p.add(accent, "    %s", stack.Hint)
-			}
-		}
-	}
-	return p
-}
-
 func (r *Report) deviceLines(inFull bool) (p page) {
 	if len(r.Checks) > 0 && (r.GPU == nil || len(r.GPU.Devices) == 0) {
 		return page{{plain, "no GPU found"}}
@@ -178,7 +170,7 @@ func (r *Report) deviceLines(inFull bool) (p page) {
 			facts = append(facts, fmt.Sprintf("%d of %d MiB", d.MemoryUsed>>20, d.MemoryTotal>>20))
 		}
 		if d.Used {
-			facts = append(facts, "open in the command")
+			facts = append(facts, "used by the command")
 		}
 		p.add(bold, "%s: %s", strings.TrimSpace("GPU "+d.Address), strings.Join(slices.DeleteFunc(facts, func(s string) bool { return s == "" }), ", "))
 		if inFull {

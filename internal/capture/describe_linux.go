@@ -39,6 +39,7 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 			th := &t.threads[i]
 			views := make([][]report.Frame, len(th.looks))
 			for j, l := range th.looks {
+				t.nameCalls(described[order[j]], l.callers)
 				if views[j] = described[order[j]]; l.python != nil {
 					views[j] = l.python.Merge(views[j], l.frames)
 					t.markUser(views[j])
@@ -68,6 +69,7 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 	chosen := 0
 	if len(views) > 1 {
 		th.Samples, chosen = tally(views)
+		th.Activity.Returned = t.gpuCallReturned(th, views)
 	}
 	l := th.looks[chosen]
 	th.Frames, th.CapturedBy = views[chosen], l.by

@@ -98,7 +98,7 @@ func (t *target) burst(ctx context.Context, mem *memory.Cache) {
 	var busy []*thread
 	for i := range t.threads {
 		th := &t.threads[i]
-		isBusy := th.State == "R" || th.Activity.Load >= burstLoad
+		isBusy := th.State == "R" || th.Activity.Load >= burstLoad || t.wakesInGPUCall(th)
 		if isBusy && len(th.looks) > 0 && len(busy) < burstThreads {
 			busy = append(busy, th)
 		}

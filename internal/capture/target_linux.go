@@ -41,6 +41,7 @@ type target struct {
 	owners          *usercode.Judge // made on first use
 	worldSize       int
 	usesGPU         bool
+	gpuCode         []module.Mapping
 	maySignalItself bool
 	gaps            []report.Gap
 
@@ -66,6 +67,8 @@ type look struct {
 	frames []unwind.Frame
 	err    error
 	python *cpython.Thread
+	// callers is set for a stack inside a GPU runtime.
+	callers []unwind.Caller
 }
 
 func (l look) exact() bool {

@@ -38,6 +38,7 @@ func Report(r *report.Report) {
 
 // hang explains a tree that was still running.
 func (g *graph) hang() finding {
+	g.markGPUWaiters()
 	f, proven := g.provenDeadlock()
 	if !proven {
 		var parallel bool

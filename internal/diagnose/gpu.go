@@ -1,71 +1,124 @@
 package diagnose
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// weighMachine decides, for trouble with a GPU, whether the program or the machine is to blame.
+// weighMachine adds what the GPUs were doing and, for trouble with one, decides whether the program or the machine is to blame.
 func (g *graph) weighMachine(f *finding) {
+	r := g.report
+	ended := r.Outcome == report.OutcomeExited || r.Outcome == report.OutcomeSignaled
+	if len(g.processes) == 0 && r.GPU != nil && r.Outcome == report.OutcomeSnapshot {
+		if f.Kind != report.GPUFault {
+			*f = g.describeDump()
+		}
+		return
+	}
+	if !ended {
+		*f = g.explainByGPU(*f)
+	}
 	record, found := g.tellingRecord()
-	ended := g.report.Outcome == report.OutcomeExited || g.report.Outcome == report.OutcomeSignaled
 	if ended && f.Kind == report.Unknown && found && !record.BeforeStart && record.Job == "ours" {
 		f.Kind, f.Summary = report.GPUFault, f.Summary+", and the kernel logged a GPU error against it"
 	}
-	inDriver := f.Kind == report.Uninterruptible && (f.Blame == report.BlameMachine || f.culprits[0].wait.Kind == report.WaitGPU || f.culprits[0].gpu.Call != "")
-	if f.Kind != report.GPUWait && f.Kind != report.GPUFault && !inDriver {
+	if f.Kind != report.GPUWait && f.Kind != report.GPUFault && !f.isWedgedInDriver() {
+		if !ended {
+			f.Notes = append(f.Notes, g.kernelNotes(f)...)
+		}
 		return
 	}
+	notes, firm := g.kernelNotes(f), f.Blame == report.BlameProgram
+	networkFailed := slices.ContainsFunc(r.Faults, func(fault report.Fault) bool { return fault.Class == "collective-network" })
+	if f.Kind == report.GPUWait && len(f.culprits) > 0 && !firm && !networkFailed {
+		s := g.suspect(f.culprits[0])
+		f.Blame, f.Advice, firm = s.blame, cmp.Or(s.advice, f.Advice), s.firm
+		if g.collectivesDiffer(g.kernelGroups(f)) != "" {
+			f.Blame, f.Advice = report.BlameProgram, "every rank must make the same collective calls, in the same order"
+		}
+		if s.note != "" {
+			notes = append(notes, s.note)
+		}
+	}
+	f.Notes = append(notes, f.Notes...)
+	if found {
+		f.weighRecord(record, firm)
+	}
+}
+
+func (f *finding) isWedgedInDriver() bool {
+	if f.Kind != report.Uninterruptible {
+		return false
+	}
+	return f.Blame == report.BlameMachine || f.culprits[0].wait.Kind == report.WaitGPU || f.culprits[0].gpu.Call != ""
+}
+
+// weighRecord lets the kernel's log decide the blame. Where that is firmly the program's, only a hardware error changes it.
+func (f *finding) weighRecord(record report.KernelRecord, firm bool) {
 	switch {
-	case found && record.BeforeStart && f.Blame != report.BlameProgram:
+	case isOwnFault(record):
+		f.Blame, f.Advice = report.BlameProgram, cmp.Or(f.faultAdvice(), f.Advice)
+	case firm && !isHardwareError(record):
+	case record.BeforeStart:
 		f.Blame, f.Certainty = report.BlameMachine, report.Likely
 		f.Advice = "reset the GPU or reboot the runner, then run the test again"
 		f.note("the GPU had logged an error before the start, and no reset has succeeded since")
-	case found && !record.BeforeStart && record.Blame == report.BlameMachine && f.Blame != report.BlameProgram:
-		f.Blame, f.Certainty = report.BlameMachine, report.Likely
-		f.Advice = "run it on another machine, and compare `hangwatch doctor` on the two"
-	case found && !record.BeforeStart && record.Blame == report.BlameProgram && record.Job == "ours":
-		f.Blame = report.BlameProgram
-	case !found && f.Kind == report.GPUWait && len(f.culprits) > 0:
-		g.weighLoad(f)
+	case record.Blame == report.BlameMachine:
+		f.Blame, f.Certainty, f.Advice = report.BlameMachine, report.Likely, adviceMachine
+	case f.Kind == report.GPUWait:
+		f.Blame = report.BlameUnknown // an error that either can cause
 	}
-	if g.report.GPU != nil && f.Kind == report.GPUWait {
-		for _, kernel := range g.report.GPU.Kernels[:min(len(g.report.GPU.Kernels), 2)] {
-			f.note(fmt.Sprintf("%s saw the kernel %s running", kernel.SeenBy, kernel.Name))
-		}
+}
+
+func (f *finding) faultAdvice() string {
+	if f.Kind != report.GPUWait {
+		return ""
 	}
+	return "a kernel of this job's made a fault, and the GPU has stood still since: check its indices and pointers"
+}
+
+// isOwnFault also holds in a container, where the record's pid is the host's, and only its name can rule the job out.
+func isOwnFault(r report.KernelRecord) bool {
+	mayBeOurs := r.Job == "ours" || r.Job == "" && r.Process != ""
+	return mayBeOurs && !r.BeforeStart && r.Blame == report.BlameProgram
+}
+
+func isHardwareError(r report.KernelRecord) bool {
+	return !r.BeforeStart && r.Blame == report.BlameMachine && r.Class == "ras"
 }
 
 // tellingRecord returns the kernel's GPU error that best explains trouble on the tree's own devices.
 func (g *graph) tellingRecord() (best report.KernelRecord, found bool) {
 	weight := func(r report.KernelRecord) int {
 		switch {
-		case r.Harmless || r.Class == "oom" || r.Class == "hung-task" || g.onOtherDevice(r.Device):
+		case r.Harmless, r.OtherGPU, r.Class == "oom", r.Class == "hung-task", r.BeforeStart && r.Cleared:
 			return 0
-		case r.BeforeStart && (r.Cleared || r.Blame == report.BlameProgram), r.Job == "other" && r.Blame == report.BlameProgram:
+		case r.Blame == report.BlameProgram && (r.BeforeStart || r.Job == "other"):
 			return 0 // a program's fault ends with that program
-		case !r.BeforeStart && r.Job == "ours" && r.Blame == report.BlameProgram:
-			return 4 // the resets and time-outs that follow are its doing
-		case !r.BeforeStart && r.Blame == report.BlameMachine:
-			return 3
+		case isHardwareError(r):
+			return 4
+		case isOwnFault(r), !r.BeforeStart && r.Blame == report.BlameMachine:
+			return 3 // whichever came first has caused the other
 		case r.BeforeStart:
 			return 2
 		}
 		return 1
 	}
 	heaviest := 0
-	for _, record := range g.report.KernelLog.Records {
-		if w := weight(record); w > heaviest {
-			best, heaviest = record, w
+	for i := range g.report.KernelLog.Records {
+		record := &g.report.KernelLog.Records[i]
+		record.OtherGPU = g.onOtherDevice(record.Device)
+		if w := weight(*record); w > heaviest {
+			best, heaviest = *record, w
 		}
 	}
 	return best, heaviest > 0
 }
 
-// ownDevices returns those that the tree had open, or all if that is not known.
+// ownDevices returns those that the tree used, or all if that is not known.
 func (g *graph) ownDevices() (devices []report.Device, known bool) {
 	if g.report.GPU == nil {
 		return nil, false
@@ -84,29 +137,4 @@ func (g *graph) onOtherDevice(address string) bool {
 	return address != "" && len(devices) > 0 && !slices.ContainsFunc(devices, func(d report.Device) bool {
 		return d.Address == "" || slot(d.Address) == slot(address)
 	})
-}
-
-// weighLoad reads the busy figure, when the kernel has logged nothing.
-func (g *graph) weighLoad(f *finding) {
-	const working = 50
-	devices, known := g.ownDevices()
-	lowest, highest := 100, -1
-	for _, d := range devices {
-		if d.BusyPercent == nil {
-			return
-		}
-		lowest, highest = min(lowest, *d.BusyPercent), max(highest, *d.BusyPercent)
-	}
-	log := "the kernel logged no error"
-	if !g.report.KernelLog.Readable {
-		log = "the kernel log could not be read"
-	}
-	switch {
-	case highest >= working && (known || lowest >= working):
-		f.Blame = report.BlameProgram
-		f.note(fmt.Sprintf("the GPU is %d%% busy and %s: most likely a kernel that does not end", highest, log))
-	case highest == 0 && !f.culprits[0].gpu.Peers:
-		f.Blame = report.BlameMachine
-		f.note("the GPU is idle while the host waits for it: the work or its completion was lost, unless the stream waits for an event that is never recorded")
-	}
 }

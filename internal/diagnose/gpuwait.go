@@ -1,22 +1,183 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strconv"
 
+	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
 	"github.com/hangwatch/hangwatch/report"
 )
 
+// markGPUWaiters finds the waits that a stack alone does not show: a runtime without
+// symbols may wait in any of its calls, and does so when its queues hold work.
+func (g *graph) markGPUWaiters() {
+	for _, p := range g.processes {
+		if !g.workOf(p).unfinished() {
+			continue
+		}
+		for _, t := range p.members {
+			undecided := t.state == busy || t.state == polling || t.state == asleep
+			if !undecided || t.wait.Kind == report.WaitLock || t.wait.Kind == report.WaitGIL {
+				continue
+			}
+			if w, ok := gpustack.Inside(*t.Thread); ok {
+				w.Call = cmp.Or(w.Call, "a "+w.Runtime+" call")
+				t.gpu, t.state = w, waitsForGPU
+			}
+		}
+	}
+}
+
 // describeGPUWait is the finding for a trail that ends at a thread in a GPU runtime's wait.
 func (g *graph) describeGPUWait(t *thread) finding {
-	who := t.label()
-	what := "the GPU"
-	if t.gpu.Peers {
-		what = "other ranks"
-	}
-	f := newFinding(report.GPUWait, report.Likely, fmt.Sprintf("%s waits for %s in %s", who, what, t.gpu.Call), t.gpu.Hint, t)
-	if t.hasUser() {
-		f.Summary += ", called from " + t.place()
-	}
+	f := newFinding(report.GPUWait, report.Likely, t.label()+" "+t.gpuWaitText(), t.gpu.Hint, t)
 	f.Blame = report.BlameUnknown
 	return f
+}
+
+// gpuWaitText completes a sentence that starts with t's label.
+func (t *thread) gpuWaitText() string {
+	if t.state != waitsForGPU {
+		return "keeps polling" + t.in() + ", presumably for the GPU"
+	}
+	text := "waits for the GPU"
+	switch {
+	case t.gpu.InDriver:
+		text = "waits for the GPU's driver"
+	case t.gpu.Peers:
+		text = "waits for other ranks"
+	}
+	if t.gpu.AtExit {
+		text += " at exit,"
+	}
+	return text + " in " + t.gpu.Call + calledFrom(t)
+}
+
+// explainByGPU revises a finding by what the GPU of its culprit's process was doing.
+func (g *graph) explainByGPU(f finding) finding {
+	if len(f.culprits) == 0 {
+		return f
+	}
+	t := f.culprits[0]
+	work := g.workOf(t.process)
+	sleeps := f.Kind == report.Blocked && t.wait.Kind == report.WaitSleep
+	if f.Kind != report.GPUWait && f.Kind != report.Spin && !sleeps {
+		return f
+	}
+	if progress := t.gpuProgress(work); progress != "" {
+		return g.slowOnGPU(t, progress)
+	}
+	if f.Kind != report.GPUWait {
+		if !work.unfinished() || !t.polls() {
+			return f
+		}
+		chain := f.Chain
+		f = g.describeGPUWait(t)
+		f.Chain = chain
+	}
+	i := slices.IndexFunc(t.process.members, func(other *thread) bool { return other != t && other.holdsUpStream() })
+	if i < 0 {
+		return f
+	}
+	callback := t.process.members[i]
+	if len(g.kernelsOf(t.process)) > 0 {
+		f.note("a host callback has not returned either: " + callback.label() + " is" + callback.in())
+		return f
+	}
+	return g.blameCallback(t, callback)
+}
+
+// gpuProgress completes "it was still", if t's work on the GPU was getting on.
+func (t *thread) gpuProgress(work gpuWork) string {
+	if len(work.moving) > 0 && (len(work.stuck) == 0 || t.feeds(work.moving)) {
+		var finished uint64
+		var watched report.Seconds
+		for _, q := range work.moving {
+			finished, watched = finished+q.Advanced, max(watched, q.Watched)
+		}
+		if finished == 0 {
+			return "giving the GPU new work"
+		}
+		return fmt.Sprintf("getting work done on the GPU, which finished %s in the last %v", countOf(int(finished), "packet"), watched)
+	}
+	if t.Activity.Returned && t.state == waitsForGPU {
+		return "getting work done on the GPU: " + t.gpu.Call + " keeps returning"
+	}
+	return ""
+}
+
+// feeds reports whether only t can be launching the kernels that keep coming, and so is not held up by any other.
+func (t *thread) feeds(moving []report.Queue) bool {
+	launches := slices.ContainsFunc(moving, func(q report.Queue) bool {
+		return q.Growing && q.Head != nil && q.Head.Kernel != "" && !q.Head.Internal
+	})
+	return launches && !slices.ContainsFunc(t.process.members, func(other *thread) bool {
+		return other != t && other.state != idle && other.Activity.Still == 0
+	})
+}
+
+func (g *graph) slowOnGPU(t *thread, progress string) finding {
+	f := newFinding(report.Slow, report.Likely, "it was still "+progress, "", t)
+	if t.state == waitsForGPU {
+		f.note("just then " + t.label() + " was in " + t.gpu.Call + calledFrom(t))
+	}
+	if limit := g.report.Limit; limit != nil {
+		f.Advice = "raise the limit (" + limit.Flag + "), or check that the loop around this work ends"
+	}
+	return f
+}
+
+func calledFrom(t *thread) string {
+	if !t.hasUser() {
+		return ""
+	}
+	return ", called from " + t.place()
+}
+
+// polls reports whether t keeps looking at something: it naps between looks, or was seen to call a GPU runtime.
+func (t *thread) polls() bool {
+	if t.state == polling {
+		return t.wait.Kind == report.WaitSleep || t.wait.Kind == ""
+	}
+	yields := t.calls("sched_yield")
+	return t.state == busy && (yields || slices.ContainsFunc(t.Samples, func(s report.Sample) bool { return gpustack.IsQuery(s.Calls) }))
+}
+
+// holdsUpStream reports whether t runs a host callback. Its stream goes on only once that returns.
+func (t *thread) holdsUpStream() bool { return t.state != idle && gpustack.InCallback(*t.Thread) }
+
+// blameCallback explains a wait for the GPU by the host callback that has not returned.
+func (g *graph) blameCallback(waiter, callback *thread) finding {
+	first := report.Link{
+		Waiter: waiter.label(), WaiterTID: waiter.TID, Holder: callback.label(), HolderTID: callback.TID, Object: "the GPU", Inferred: true,
+		Text: waiter.gpuWaitText() + ", behind the host callback in tid " + strconv.Itoa(callback.TID),
+	}
+	f := g.explain(callback)
+	if f.Kind == report.GPUWait && f.culprits[0].process == callback.process {
+		end := f.culprits[0]
+		chain := f.Chain
+		summary := fmt.Sprintf("the host callback%s waits for %s, which waits for the GPU", callback.in(), end.label())
+		if end == callback {
+			summary = "a host callback " + callback.gpuWaitText() + ", and its stream waits for the callback"
+		}
+		f = newFinding(report.Deadlock, report.Likely, summary,
+			"a callback must not wait for the GPU, nor for anything that a thread keeps while it waits for the GPU", callback, end)
+		f.Chain = chain
+	} else if f.Kind == report.Blocked || f.Kind == report.Spin {
+		f.Summary = "a host callback holds up the GPU: " + f.Summary
+	}
+	if !slices.Contains(f.culprits, callback) {
+		f.culprits = append(f.culprits, callback)
+	}
+	f.Chain = append([]report.Link{first}, f.Chain...)
+	return f
+}
+
+func countOf(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

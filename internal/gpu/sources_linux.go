@@ -31,7 +31,7 @@ type Sources struct{ list []source }
 
 // New returns the sources that opts choose.
 func New(opts Options) *Sources {
-	s := &Sources{list: []source{&stateSource{sysfs: opts.Sysfs}}}
+	s := &Sources{list: []source{&stateSource{sysfs: opts.Sysfs}, &queueSource{sysfs: opts.Sysfs}}}
 	if opts.Agent {
 		s.list = append(s.list, &agentSource{})
 	}

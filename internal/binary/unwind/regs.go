@@ -106,6 +106,16 @@ func (r Regs) WithArguments(args []uint64) Regs {
 	return r
 }
 
+// Known returns the values of the general registers that are known.
+func (r Regs) Known() (values []uint64) {
+	for reg, value := range r.values {
+		if r.known&(1<<reg) != 0 {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
 // AfterCall says that the pc is a return address, as a parked goroutine's is.
 func (r Regs) AfterCall() Regs {
 	r.returned = true

@@ -71,6 +71,8 @@ func (j *Judge) Mark(frames []report.Frame) {
 	for i := range frames {
 		if f := &frames[i]; f.User && f.Line == 0 && slices.Contains(withLines, f.Module) {
 			f.User = false
+		} else if f.User && gpustack.HostStub(frames, i) {
+			f.User = false
 		}
 	}
 	if j.process.TypedProgram && !slices.ContainsFunc(frames, isUsersPython) {

@@ -37,6 +37,8 @@ type device struct {
 	nodes []string
 	// id is its PCI device id, which stands in for an unknown model.
 	id string
+	// kfdID is its id in KFD's topology.
+	kfdID string
 }
 
 // Devices describes the machine's GPUs, in the order of their addresses. It

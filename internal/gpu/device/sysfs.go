@@ -4,6 +4,7 @@ package device
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -75,7 +76,23 @@ func parseFirmwareInfo(d *report.Device, text string) {
 // kfdNodes reads the GPUs, or their partitions, in KFD's topology.
 func (f *files) kfdNodes(sysfs string) []device {
 	dir := filepath.Join(sysfs, "class/kfd/kfd/topology/nodes")
-	return each(names(dir), func(node string) device { return parseKFDNode(f.text(dir, node, "properties")) })
+	return each(names(dir), func(node string) device {
+		d := parseKFDNode(f.text(dir, node, "properties"))
+		d.kfdID = f.text(dir, node, "gpu_id")
+		return d
+	})
+}
+
+// AMDAddresses maps the path of each AMD GPU's render node, and its id in KFD's topology, to its PCI address.
+func AMDAddresses(ctx context.Context, sysfs string) map[string]string {
+	f, addresses := &files{ctx: ctx}, map[string]string{}
+	for _, d := range f.kfdNodes(cmp.Or(sysfs, "/sys")) {
+		for _, name := range append(d.nodes, d.kfdID) {
+			addresses[name] = d.Address
+		}
+	}
+	delete(addresses, "")
+	return addresses
 }
 
 func parseKFDNode(text string) (d device) {

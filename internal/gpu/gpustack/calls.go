@@ -10,6 +10,8 @@ type call struct {
 	patterns []string
 	hint     string
 	peers    bool
+	copies   bool
+	polls    bool
 	waits    likelihood
 }
 
@@ -24,27 +26,24 @@ const (
 
 const (
 	hintWork = "Work queued earlier has not finished: a kernel that never ends, a collective that a peer has not joined, " +
-		"or a stuck GPU. --gpu-debugger names the running kernel, and --rerun-traced the launch."
-	hintDriver = "The driver is waiting for the GPU to signal that its work is done. Look at the kernel log; " +
-		"--gpu-debugger names the running kernel."
+		"or a stuck GPU."
+	hintDriver = "The driver is waiting for the GPU to signal that its work is done. Look at the kernel log."
 )
 
 // calls is searched in order.
 var calls = [...]call{
 	{
 		patterns: []string{"hipDeviceSynchronize", "hipCtxSynchronize", "cudaDeviceSynchronize", "cudaThreadSynchronize", "cuCtxSynchronize"},
-		hint: "It waits for every stream of the device, so a kernel or copy queued earlier has not finished. " +
-			"--gpu-debugger names the running kernel, and --rerun-traced the launch.",
+		hint:     "It waits for every stream of the device, so a kernel or copy queued earlier has not finished.",
 	},
 	{
 		patterns: []string{"hipStreamSynchronize", "cudaStreamSynchronize", "cuStreamSynchronize"},
 		hint: "Work queued earlier on this stream, or on one that it waits for, has not finished; a collective that a peer " +
-			"never joined looks the same. --gpu-debugger names the running kernel, and --rerun-traced the launch.",
+			"never joined looks the same.",
 	},
 	{
 		patterns: []string{"hipEventSynchronize", "cudaEventSynchronize", "cuEventSynchronize"},
-		hint: "The work queued before the event was recorded has not finished. " +
-			"--gpu-debugger names the running kernel, and --rerun-traced the launch.",
+		hint:     "The work queued before the event was recorded has not finished.",
 	},
 	{
 		patterns: []string{"hsa_signal_wait_*", "hsa_signal_group_wait_*", "hsa_amd_signal_wait_*", "hsaKmtWaitOn*", "clFinish", "clWaitForEvents"},
@@ -54,12 +53,12 @@ var calls = [...]call{
 		patterns: []string{"hipMemcpy", "hipMemset", "hipDrvMemcpy"},
 		hint: "A copy first waits for the kernels queued before it, so suspect those. " +
 			"If HSA_ENABLE_SDMA=0 ends the hang, it is the copy engine.",
-		waits: mostly,
+		waits: mostly, copies: true,
 	},
 	{
 		patterns: []string{"cudaMemcpy", "cudaMemset", "cuMemcpy", "cuMemset"},
-		hint:     "A copy first waits for the kernels queued before it, so suspect those. --gpu-debugger names the running kernel.",
-		waits:    mostly,
+		hint:     "A copy first waits for the kernels queued before it, so suspect those.",
+		waits:    mostly, copies: true,
 	},
 	{
 		patterns: []string{
@@ -68,7 +67,7 @@ var calls = [...]call{
 			"cudaDeviceReset", "cuMemFree", "cuMemFreeHost", "cuCtxDestroy", "cuModuleUnload", "cuDevicePrimaryCtxRe[ls]*",
 		},
 		hint: "Releasing memory or a context first waits for the device, so a kernel queued earlier, " +
-			"perhaps on another stream, has not finished. --gpu-debugger names it.",
+			"perhaps on another stream, has not finished.",
 		waits: mostly,
 	},
 	{
@@ -79,12 +78,13 @@ var calls = [...]call{
 			"cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch",
 		},
 		hint: "A launch waits when the queue is full or launches are serialized, so this kernel or an earlier one " +
-			"has not finished. --gpu-debugger names it.",
+			"has not finished.",
 		waits: seldom,
 	},
 	{
 		patterns: []string{"hipStreamQuery", "hipEventQuery", "cudaStreamQuery", "cudaEventQuery", "cuStreamQuery", "cuEventQuery"},
 		hint:     "The program keeps asking whether the GPU is done. " + hintWork,
+		polls:    true,
 	},
 	{
 		patterns: []string{"ncclCommInit*", "ncclCommSplit", "ncclCommShrink"},
@@ -196,3 +196,20 @@ var hostWork = [...]string{
 
 // hostWorkFiles are the compilers that a runtime calls.
 var hostWorkFiles = []string{"libamd_comgr", "libhiprtc", "libLLVM", "libclang", "libnvidia", "libnvrtc", "libnvJitLink"}
+
+// IsQuery reports whether a function of that name asks whether the GPU is done.
+func IsQuery(function string) bool {
+	kind := findCall(bareName(function))
+	return kind != nil && kind.polls
+}
+
+// Collective returns the operation that a kernel of NCCL's or RCCL's is named for, such as "AllReduce", or "" for any other kernel.
+func Collective(kernel string) string {
+	for _, prefix := range [...]string{"ncclDevKernel_", "ncclKernel_", "rccl_"} {
+		if rest, ok := strings.CutPrefix(bareName(kernel), prefix); ok {
+			operation, _, _ := strings.Cut(rest, "_")
+			return operation
+		}
+	}
+	return ""
+}

@@ -71,7 +71,7 @@ func TestWaiting(t *testing.T) {
 		got, ok := Waiting(c.thread)
 		assert.True(t, ok, name)
 		assert.NotEmpty(t, got.Hint, name)
-		got.Hint = ""
+		got.Hint, got.Blocks, got.Copies = "", false, false
 		assert.Equal(t, c.want, got, name)
 		assert.False(t, Idle(c.thread), name)
 	}

@@ -27,8 +27,11 @@ func Idle(t report.Thread) bool {
 	if waitsFor(t, report.WaitLock, report.WaitGIL) || t.State == "D" {
 		return false
 	}
+	// A thread's main loop is among its outermost frames.
+	const loopDepth = 24
 	frames := t.Frames
-	for i, f := range frames {
+	for i := max(0, len(frames)-loopDepth); i < len(frames); i++ {
+		f := frames[i]
 		switch name := bareName(f.Function); {
 		case f.Language != "":
 			return false

@@ -56,6 +56,9 @@ var libraries = [...]library{
 // Runtime reports whether f belongs to a GPU runtime or a collective library.
 func Runtime(f report.Frame) bool { return runtimeOf(f) != "" }
 
+// RuntimeFile reports whether the file at that path is a GPU runtime or a collective library.
+func RuntimeFile(path string) bool { return runtimeOfFile(path) != "" }
+
 func runtimeOf(f report.Frame) string {
 	if f.Language != "" {
 		return ""

@@ -1,6 +1,7 @@
 package gpustack
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -20,6 +21,14 @@ type Wait struct {
 	Hint string
 	// Peers says that it waits for other ranks.
 	Peers bool
+	// Blocks says that the call returns only once the GPU has got on, unlike a query or a launch.
+	Blocks bool
+	// Copies says that the call is a copy, which may wait for a copy engine.
+	Copies bool
+	// InDriver says that it is in a request that the driver should answer by itself, whatever the GPU's work.
+	InDriver bool
+	// AtExit says that the runtime waits as the process exits.
+	AtExit bool
 }
 
 // Waiting reports whether t spins or sleeps until a GPU, or another rank's
@@ -28,40 +37,81 @@ func Waiting(t report.Thread) (w Wait, ok bool) {
 	if waitsFor(t, report.WaitLock, report.WaitGIL) || Idle(t) {
 		return Wait{}, false
 	}
-	request, inDriver := driverWait(t)
-	entry, found := entryFrame(t.Frames)
-	if !found {
-		if !inDriver {
-			return Wait{}, false
-		}
-		return Wait{Call: request, Runtime: "the GPU driver", Hint: hintDriver}, true
-	}
-
-	inside := t.Frames[:entry+1]
-	name := bareName(inside[entry].Function)
-	w = Wait{Call: apiName(name), Runtime: runtimeOf(inside[entry]), Frame: entry, Hint: hintWork}
-	kind := outermostCall(inside)
-	if kind != nil {
-		w.Hint, w.Peers = kind.hint, kind.peers
-	}
+	t.Frames = withCallees(t.Frames)
+	request, awaitsWork := driverWait(t)
+	w, inRuntime := Inside(t)
 	switch {
-	case inDriver, hasFunction(inside, innerWaits):
-	case hasFunction(inside, peerWaits):
-		if kind == nil {
-			w.Hint, w.Peers = findCall("ncclCommInitRank").hint, true
-		}
-	case kind == nil, slices.ContainsFunc(inside[:entry], doesHostWork):
-		return Wait{}, false
-	case kind.waits != always && isBusyInLibc(t), kind.waits == seldom && !showsWait(t, inside):
+	case isHeldByDriver(t):
+		w.InDriver, w.Blocks, request = true, false, t.Wait.Object
+	case awaitsWork:
+	case !inRuntime || !waitsInRuntime(t, t.Frames[:w.Frame+1]):
 		return Wait{}, false
 	}
-	if w.Call == "" {
-		w.Call = request
+	if !inRuntime {
+		w.Runtime, w.Hint = "the GPU driver", hintDriver
 	}
-	if w.Call == "" {
-		w.Call = "a " + w.Runtime + " call"
+	w.Call = cmp.Or(w.Call, request, "a "+w.Runtime+" call")
+	return w, true
+}
+
+// Inside describes the call of a runtime's that t is in, whether or not the stack
+// shows it waiting there. Call is empty if nothing names it.
+func Inside(t report.Thread) (w Wait, ok bool) {
+	frames := withCallees(t.Frames)
+	entry, found := entryFrame(frames)
+	if !found {
+		return Wait{}, false
+	}
+	inside := frames[:entry+1]
+	w = Wait{Call: apiName(bareName(inside[entry].Function)), Runtime: runtimeOf(inside[entry]), Frame: entry, Hint: hintWork}
+	w.AtExit = hasFunction(frames[entry:], []string{"exit", "__run_exit_handlers"})
+	kind := outermostCall(inside)
+	if kind == nil && hasFunction(inside, peerWaits) {
+		kind = findCall("ncclCommInitRank")
+	}
+	if kind != nil {
+		w.Hint, w.Peers, w.Copies = kind.hint, kind.peers, kind.copies
+		w.Blocks = !kind.polls && kind.waits != seldom && !strings.Contains(w.Call, "Async")
 	}
 	return w, true
+}
+
+// waitsInRuntime reports whether the frames of a runtime's call show a wait.
+func waitsInRuntime(t report.Thread, inside []report.Frame) bool {
+	if hasFunction(inside, innerWaits) || hasFunction(inside, peerWaits) {
+		return true
+	}
+	kind := outermostCall(inside)
+	switch {
+	case kind == nil, slices.ContainsFunc(inside[:len(inside)-1], doesHostWork):
+		return false
+	case kind.waits == always:
+		return true
+	case isBusyInLibc(t):
+		return false
+	}
+	return kind.waits == mostly || showsWait(t, inside)
+}
+
+// withCallees names each nameless frame after the function that its caller's instruction leads to.
+func withCallees(frames []report.Frame) []report.Frame {
+	if !slices.ContainsFunc(frames, func(f report.Frame) bool { return f.Calls != "" }) {
+		return frames
+	}
+	named := slices.Clone(frames)
+	for i := 1; i < len(named); i++ {
+		named[i-1].Function, named[i].Calls = cmp.Or(named[i-1].Function, named[i].Calls), ""
+	}
+	return named
+}
+
+// isHeldByDriver reports whether t has stood still in a request to a GPU driver that does not wait for work.
+func isHeldByDriver(t report.Thread) bool {
+	if !waitsFor(t, report.WaitFile) || t.Syscall != "ioctl" || t.Activity.Still == 0 {
+		return false
+	}
+	_, device, _ := strings.Cut(t.Wait.Object, " on ")
+	return device == "/dev/kfd" || strings.HasPrefix(device, "/dev/dri/") || strings.HasPrefix(device, "/dev/nvidia")
 }
 
 func waitsFor(t report.Thread, kinds ...report.WaitKind) bool {
@@ -130,6 +180,7 @@ func isSystem(f report.Frame) bool {
 		matchAny([]string{
 			"libc", "libm", "libpthread", "librt", "libdl", "ld", "linux", "libstdc++", "libc++", "libgcc_s", "libdrm*",
 			"libnuma", "libibverbs", "libmlx5", "libfabric", "libuc[pst]", "libmpi*", "libopen", "libpmix", "libLLVM", "libclang",
+			"lib[alt]san", "libtcmalloc*", "libjemalloc",
 		}, fileStem(f.Module)))
 }
 

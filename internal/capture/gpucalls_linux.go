@@ -1,0 +1,130 @@
+package capture
+
+import (
+	"slices"
+
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// gpuCallDepth is how many frames may lie between a thread's pc and the code that called a GPU runtime.
+const gpuCallDepth = 64
+
+// gpuCode returns the mappings that hold a GPU runtime's code.
+func gpuCode(maps []module.Mapping) (code []module.Mapping) {
+	for _, m := range maps {
+		if m.Executable() && gpustack.RuntimeFile(m.Path) {
+			code = append(code, m)
+		}
+	}
+	return code
+}
+
+// gpuCallers describes the callers on a stack that is inside a GPU runtime, and returns nil for any other.
+func (t *target) gpuCallers(mem *memory.Cache, regs unwind.Regs, frames []unwind.Frame) []unwind.Caller {
+	for _, m := range t.gpuCode {
+		inside := func(f unwind.Frame) bool { return m.Start <= f.PC && f.PC < m.End }
+		if slices.ContainsFunc(frames[:min(len(frames), gpuCallDepth)], inside) {
+			return unwind.Callers(t.space, mem, regs, gpuCallDepth)
+		}
+	}
+	return nil
+}
+
+// nameCalls sets Calls in the frames below a nameless one. Threads with equal stacks share frames, and get equal names.
+func (t *target) nameCalls(frames []report.Frame, callers []unwind.Caller) {
+	for _, caller := range callers {
+		i := slices.IndexFunc(frames, func(f report.Frame) bool { return uint64(f.PC) == caller.PC })
+		if caller.Callee == 0 || i < 1 || frames[i-1].Function != "" {
+			continue
+		}
+		m, err := t.space.Module(caller.Callee)
+		if err != nil {
+			continue
+		}
+		if symbol := m.Function(caller.Callee - m.Bias); symbol.Addr+m.Bias == caller.Callee {
+			frames[i].Calls = module.Demangle(symbol.Name)
+		}
+	}
+}
+
+// wakesInGPUCall reports whether a thread that mostly sleeps may be making one blocking GPU call after another.
+func (t *target) wakesInGPUCall(th *thread) bool {
+	return len(th.looks) > 0 && th.looks[0].callers != nil && th.Activity.Wakeups > 0 && !t.startedInGPURuntime(th)
+}
+
+// gpuCallReturned reports whether the looks at a thread show that its wait for the GPU ended in between.
+func (t *target) gpuCallReturned(th *thread, views [][]report.Frame) bool {
+	var first []unwind.Caller
+	for i, view := range views {
+		callers := waitingCallers(view, th.looks[i].callers)
+		switch {
+		case len(callers) == 0:
+		case first == nil:
+			first = callers
+		case movedOn(first, callers, t.runsAlone(th)):
+			return true
+		}
+	}
+	return false
+}
+
+// waitingCallers returns the callers of the blocking GPU call that a stack is in, if it is in one.
+func waitingCallers(frames []report.Frame, callers []unwind.Caller) []unwind.Caller {
+	if callers == nil {
+		return nil
+	}
+	w, ok := gpustack.Waiting(report.Thread{State: "R", Frames: frames})
+	if !ok || !w.Blocks {
+		return nil
+	}
+	for _, f := range frames[w.Frame+1:] {
+		// A GPU library's own loop around the call says nothing of the program.
+		if i := slices.IndexFunc(callers, func(c unwind.Caller) bool { return c.PC == uint64(f.PC) }); i >= 0 && !gpustack.Runtime(f) {
+			return callers[i:]
+		}
+	}
+	return nil
+}
+
+// movedOn compares two looks at the same callers. Their variables count only if no other thread can have written them.
+func movedOn(before, after []unwind.Caller, trustVariables bool) bool {
+	for i := range min(len(before), len(after)) {
+		a, b := before[i], after[i]
+		if a.PC != b.PC || a.SP != b.SP {
+			return a.Known != 0 && b.Known != 0 // else one of the two may be a wrong guess
+		}
+		otherRegisters := a.Known != 0 && a.Known == b.Known && a.Registers != b.Registers
+		otherVariables := trustVariables && a.Variables != 0 && b.Variables != 0 && a.Variables != b.Variables
+		if otherRegisters || otherVariables {
+			return true
+		}
+	}
+	return false
+}
+
+// runsAlone reports whether every other thread that ran of late is a GPU runtime's own.
+func (t *target) runsAlone(th *thread) bool {
+	for i := range t.threads {
+		other := &t.threads[i]
+		ran := other.State == "R" || other.Activity.Wakeups > 0
+		if other != th && ran && !t.startedInGPURuntime(other) {
+			return false
+		}
+	}
+	return true
+}
+
+// startedInGPURuntime looks at the frame that libc's clone and start_thread have called.
+func (t *target) startedInGPURuntime(th *thread) bool {
+	const libcFrames = 2
+	if len(th.looks) == 0 || len(th.looks[0].frames) <= libcFrames {
+		return false
+	}
+	frames := th.looks[0].frames
+	m, _ := t.space.Find(frames[len(frames)-1-libcFrames].PC)
+	return gpustack.RuntimeFile(m.Path)
+}
