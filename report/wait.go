@@ -6,6 +6,8 @@ type Wait struct {
 	Kind WaitKind `json:"kind"`
 	// Object names the resource for people: a lock's symbol or variable, a path, an address.
 	Object string `json:"object,omitempty"`
+	// Symbol is the name of the global variable that is, or holds, the resource.
+	Symbol string `json:"symbol,omitempty"`
 	// Address tells the resource from the others of its process; 0 means that it is not known.
 	Address Address `json:"address,omitempty"`
 	// Holder is the kernel thread that the resource records as its owner, or whose end is awaited.

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,7 +10,7 @@ import (
 
 // provenDeadlock looks for threads whose waits only each other could end.
 func (g *graph) provenDeadlock() (finding, bool) {
-	stuck := g.stuck()
+	trapped := g.trapped()
 	next := func(t *thread) *thread {
 		if holder := g.byTID[t.wait.Holder]; holder != nil || t.wait.Lost != "" {
 			return holder
@@ -31,7 +32,7 @@ func (g *graph) provenDeadlock() (finding, bool) {
 	for walk, start := range starts {
 		var path []*thread
 		at := start
-		for ; at != nil && stuck[at] && visited[at] == 0; at = next(at) {
+		for ; at != nil && trapped[at] && visited[at] == 0; at = next(at) {
 			visited[at], path = walk+1, append(path, at)
 		}
 		if len(path) == 0 || at != nil && visited[at] != walk+1 {
@@ -44,13 +45,17 @@ func (g *graph) provenDeadlock() (finding, bool) {
 		if p := cycle[0].process; len(cycle) == 1 && cycle[0].wait.Kind == report.WaitLock {
 			// Some programs use a mutex as a semaphore, which another thread then unlocks.
 			if _, known := calm[p]; !known {
-				calm[p] = p.isCalm(stuck) && !slices.ContainsFunc(p.members, (*thread).hearsOutsiders)
+				calm[p] = p.isCalm(trapped) && !slices.ContainsFunc(p.members, (*thread).hearsOutsiders)
 			}
 			if !calm[p] || cycle[0].wait.Shared && cycle[0].wait.Lost == "" {
 				continue
 			}
 		}
-		found = append(found, deadlock(cycle, report.Proven))
+		edges := make([]edge, len(cycle))
+		for i, t := range cycle {
+			edges[i] = edge{to: next(t), evidence: report.EvidenceRecorded}
+		}
+		found = append(found, deadlock(cycle, edges, report.Proven))
 	}
 	if len(found) == 0 {
 		return finding{}, false
@@ -62,13 +67,13 @@ func (g *graph) provenDeadlock() (finding, bool) {
 	return f, true
 }
 
-// stuck returns the largest set of threads each of which can be woken only by others of the set.
-func (g *graph) stuck() map[*thread]bool {
-	stuck := map[*thread]bool{}
+// trapped returns the largest set of threads each of which can be woken only by others of the set.
+func (g *graph) trapped() map[*thread]bool {
+	trapped := map[*thread]bool{}
 	waiters, waitersOnProcess := map[*thread][]*thread{}, map[*process][]*thread{}
 	var free []*thread
 	for _, t := range g.threads {
-		if stuck[t] = g.waitsForGood(t); !stuck[t] {
+		if trapped[t] = g.waitsForGood(t); !trapped[t] {
 			if t.State != "Z" {
 				free = append(free, t)
 			}
@@ -85,13 +90,13 @@ func (g *graph) stuck() map[*thread]bool {
 		t := free[len(free)-1]
 		free = free[:len(free)-1]
 		for _, w := range append(waiters[t], waitersOnProcess[t.process]...) {
-			if stuck[w] {
-				stuck[w], free = false, append(free, w)
+			if trapped[w] {
+				trapped[w], free = false, append(free, w)
 			}
 		}
 		delete(waitersOnProcess, t.process)
 	}
-	return stuck
+	return trapped
 }
 
 // waitsForGood reports whether nothing but known threads of the tree can end t's wait.
@@ -114,40 +119,48 @@ func (g *graph) waitsForGood(t *thread) bool {
 }
 
 // isCalm reports whether no thread of p can wake unless another of them wakes it.
-func (p *process) isCalm(stuck map[*thread]bool) bool {
+func (p *process) isCalm(trapped map[*thread]bool) bool {
 	return !slices.ContainsFunc(p.members, func(t *thread) bool {
-		switch t.wait.Kind {
-		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitSignal:
+		if t.traits().inMemory || t.wait.Kind == report.WaitSignal {
 			return t.wait.Timed && t.state != idle
 		}
-		return !stuck[t] && t.state != idle
+		return !trapped[t] && t.state != idle
 	})
 }
 
 // hearsOutsiders reports whether another process, or a timer, can end t's wait.
 func (t *thread) hearsOutsiders() bool {
-	switch t.wait.Kind {
-	case report.WaitEvent, report.WaitBarrier, report.WaitSignal:
-		return t.state != idle && (t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait")
-	}
-	return false
+	known := t.traits()
+	anyoneMayEnd := known.inMemory && !known.exclusive && t.wait.Kind != report.WaitJoin || t.wait.Kind == report.WaitSignal
+	reachable := t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait"
+	return anyoneMayEnd && reachable && t.state != idle
 }
 
-// deadlock describes a cycle, or one thread whose lock nobody is left to release.
-func deadlock(cycle []*thread, certainty report.Certainty) finding {
+// cycleOrder lists the kinds of wait by how much each says about how to break a cycle that has it.
+var cycleOrder = []report.WaitKind{
+	report.WaitPipeWrite, report.WaitPipeRead, report.WaitSocket, report.WaitGIL, report.WaitOnce, report.WaitSend, report.WaitFuture,
+	report.WaitJoin, report.WaitChild, report.WaitGroup, report.WaitBarrier, report.WaitSemaphore,
+}
+
+// deadlock describes a cycle, or one thread whose lock nobody is left to release. edges leads from each thread to the next.
+func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding {
 	f := newFinding(report.Deadlock, certainty, "", "take the locks in one order, or release one before waiting for the next", cycle...)
+	kinds := map[report.WaitKind]bool{}
 	for i, t := range cycle {
-		f.Chain = append(f.Chain, link(t, cycle[(i+1)%len(cycle)], t.trail != nil && t.trail.guessed && len(cycle) > 1))
+		f.Chain, kinds[t.wait.Kind] = append(f.Chain, link(t, edges[i])), true
 	}
 	first := cycle[0]
-	involves := func(kind report.WaitKind) bool {
-		return slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Kind == kind })
+	if !slices.ContainsFunc(cycle, func(t *thread) bool { return t.traits().exclusive }) {
+		f.Advice = nobodyAdvice
 	}
 	switch {
-	case first.wait.Lost != "":
-		f.Chain = []report.Link{link(first, nil, false)}
-		f.Summary = fmt.Sprintf("nobody is left to release %s", first.wait.Object)
+	case first.wait.Lost != "" && first.traits().exclusive:
+		f.Summary = "nobody is left to release " + cmp.Or(first.wait.Object, first.traits().noun)
 		f.Advice = "unlock on every path out of the owner; after a fork in a threaded program, exec at once or use pthread_atfork"
+		return f
+	case first.wait.Lost != "":
+		f.Summary, f.Advice = "nothing can end the wait of "+first.label()+first.in(), first.traits().advice
+		return f
 	case len(cycle) == 1:
 		f.Summary = first.label() + " waits for itself" + first.in()
 		f.Advice = "look for the earlier call that took it, further up this stack or on a path that returned early"
@@ -156,17 +169,8 @@ func deadlock(cycle []*thread, certainty report.Certainty) finding {
 	default:
 		f.Summary = fmt.Sprintf("%d threads wait for each other in a cycle", len(cycle))
 	}
-	switch {
-	case involves(report.WaitPipeWrite):
-		f.Advice = "read the pipe while its writer runs, not after waiting for it"
-	case involves(report.WaitPipeRead):
-		f.Advice = "close the pipe's write end in every process that will not write to it"
-	case involves(report.WaitSocket):
-		f.Advice = "check the protocol: each side expects the other to act first"
-	case involves(report.WaitGIL):
-		f.Advice = "release the GIL before taking the native lock"
-	case involves(report.WaitJoin), involves(report.WaitChild):
-		f.Advice = "release what the other one needs before waiting for it to end"
+	if i := slices.IndexFunc(cycleOrder, func(kind report.WaitKind) bool { return kinds[kind] }); i >= 0 {
+		f.Advice = traitsOf[cycleOrder[i]].cycleAdvice
 	}
 	return f
 }

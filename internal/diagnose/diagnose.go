@@ -11,6 +11,8 @@ import (
 type finding struct {
 	report.Verdict
 	culprits []*thread
+	// trail holds the threads that the chain passes through, from where the trace began to the culprit.
+	trail []*thread
 }
 
 func newFinding(kind report.Kind, certainty report.Certainty, summary, advice string, culprits ...*thread) finding {
@@ -18,7 +20,7 @@ func newFinding(kind report.Kind, certainty report.Certainty, summary, advice st
 	if kind == report.Unknown {
 		blame = report.BlameUnknown
 	}
-	return finding{report.Verdict{Kind: kind, Certainty: certainty, Blame: blame, Summary: summary, Advice: advice}, culprits}
+	return finding{Verdict: report.Verdict{Kind: kind, Certainty: certainty, Blame: blame, Summary: summary, Advice: advice}, culprits: culprits}
 }
 
 func (f *finding) note(text string) { f.Notes = append(f.Notes, text) }
@@ -46,6 +48,10 @@ func (g *graph) hang() finding {
 			f = g.explain(g.entry())
 		}
 		f = g.weighProgress(f)
+	}
+	if f.Kind != report.Slow {
+		g.addWaiters(&f)
+		g.noteDeadThread(&f)
 	}
 	f = g.weighDeaths(f)
 	f = g.weighFaults(f)

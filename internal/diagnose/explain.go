@@ -19,54 +19,69 @@ func (g *graph) explain(start *thread) finding {
 		}
 		return newFinding(report.Unknown, report.Likely, summary, "")
 	}
-	g.trace(start)
-	var path []*thread
-	position := map[*thread]int{}
-	at := start
-	for ; at != nil && position[at] == 0; at = at.trail.next {
-		path = append(path, at)
-		position[at] = len(path)
+	path, loop := g.follow(start)
+	edges := make([]edge, len(path))
+	for i, t := range path {
+		edges[i] = t.trail.edge
 	}
-	var f finding
-	if at != nil {
-		cycle := path[position[at]-1:]
-		// A guess makes no cycle, so the trail ends before it, unless it is a join and a pipe is plainly full.
-		full := slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Kind == report.WaitPipeWrite })
-		if guess := slices.IndexFunc(cycle, func(t *thread) bool { return t.trail.guessed && (!full || !t.follows()) }); guess >= 0 {
-			path = path[:position[cycle[guess]]]
-		} else {
-			f = deadlock(cycle, report.Likely)
-			f.note(doubt(cycle))
-			return f
+	// A lock's holder is the end of its chain, whatever else goes on.
+	last := len(path) - 1
+	holdsLock := last > 0 && path[last-1].traits().exclusive && edges[last-1].read()
+	if loop < 0 && !holdsLock {
+		if other := g.stuckBeside(path[last]); other != nil {
+			edges[last] = edge{to: other, evidence: report.EvidenceStuck}
+			rest, restLoop := g.follow(other)
+			if restLoop >= 0 {
+				loop = len(path) + restLoop
+			}
+			for _, t := range rest {
+				path, edges = append(path, t), append(edges, t.trail.edge)
+			}
 		}
 	}
-	end := path[len(path)-1]
-	if f = g.describe(end); f.Kind != report.Deadlock {
-		for i, t := range path[:len(path)-1] {
-			f.Chain = append(f.Chain, link(t, path[i+1], t.trail.guessed))
-		}
+	if loop >= 0 {
+		f := deadlock(path[loop:], edges[loop:], report.Likely)
+		f.trail = path
+		f.note(doubt(path[loop:]))
+		return f
 	}
-	if f.Kind == report.Blocked && len(path) > 1 {
-		f.Advice = cmp.Or(holderAdvice(path[len(path)-2], end), f.Advice)
+	return g.explainEnd(path, edges)
+}
+
+// explainEnd blames the last thread of a path, to which the edges lead.
+func (g *graph) explainEnd(path []*thread, edges []edge) finding {
+	last := len(path) - 1
+	end := path[last]
+	f := g.describe(end)
+	f.trail = path
+	var chain []report.Link
+	for i, t := range path[:last] {
+		chain = append(chain, placedLink(t, edges[i]))
+	}
+	f.Chain = append(chain, f.Chain...)
+	if f.Kind == report.Blocked && last > 0 {
+		f.Advice = cmp.Or(holderAdvice(path[last-1], edges[last-1]), f.Advice)
+	}
+	if last == 0 || !path[last-1].traits().exclusive || end.traits().inMemory {
+		g.noteCandidates(&f, end)
 	}
 	return f
 }
 
 // holderAdvice is for a sleeper whose fault is what it keeps from the waiter, more than its own wait.
-func holderAdvice(waiter, holder *thread) string {
-	switch waiter.wait.Kind {
-	case report.WaitLock, report.WaitFileLock, report.WaitGIL:
-		if !waiter.trail.guessed {
-			return "it blocks while it holds " + waiter.wait.Object + ": release that first, or bound its wait"
-		}
-	case report.WaitPipeRead:
-		if holder.process.parent != waiter.process && holder.process.PPID != waiter.process.PPID {
-			return "a pipe ends only when every copy of its write end is closed: close it in processes that outlive the writer"
-		}
-	case report.WaitJoin:
-		if holder.wait.Kind == report.WaitSignal {
-			return "tell that thread to stop before joining it"
-		}
+func holderAdvice(waiter *thread, e edge) string {
+	holder, kind := e.to, waiter.wait.Kind
+	switch {
+	case kind == report.WaitOnce:
+		return "it blocks inside the initializer, which everything else waits for"
+	case waiter.traits().exclusive && e.read():
+		return "it blocks while it holds " + cmp.Or(waiter.wait.Object, waiter.traits().noun) + ": release that first, or bound its wait"
+	case kind == report.WaitPipeRead && holder.process.parent != waiter.process && holder.process.PPID != waiter.process.PPID:
+		return "a pipe ends only when every copy of its write end is closed: close it in processes that outlive the writer"
+	case kind == report.WaitJoin && e.evidence == report.EvidenceRecorded && holder.posture == resting:
+		return "tell that thread to stop, and wake it, before joining it"
+	case waiter.wait.Unread > 0:
+		return "nobody reads the request: find why the other end has stopped serving that socket"
 	}
 	return ""
 }
@@ -74,6 +89,12 @@ func holderAdvice(waiter, holder *thread) string {
 // doubt says why a cycle is not proven.
 func doubt(cycle []*thread) string {
 	switch {
+	case slices.ContainsFunc(cycle, func(t *thread) bool { return !t.trail.read() && t.traits().exclusive }):
+		return "not proven: the lock does not say who holds it"
+	case slices.ContainsFunc(cycle, func(t *thread) bool { return !t.trail.read() }):
+		return "not proven: one of the links is inferred"
+	case slices.ContainsFunc(cycle, func(t *thread) bool { return t.process.TimerPending }):
+		return "not proven: an alarm is pending"
 	case slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Timed && t.wait.Kind != report.WaitGIL }):
 		return "not proven: one of the waits has a time-out"
 	case slices.ContainsFunc(cycle, func(t *thread) bool { return t.wait.Kind == report.WaitSocket }):
@@ -115,14 +136,14 @@ func describePoller(t *thread) finding {
 	switch t.wait.Kind {
 	case report.WaitChild:
 		summary = t.label() + " starts one short-lived child after another"
-	case report.WaitSleep, "":
+	case report.WaitSleep, report.WaitGIL, "":
 	default:
 		summary += "; it " + waitText(t, nil)
 	}
 	return newFinding(report.Spin, report.Likely, summary, "this loop polls for something that does not happen: find what it checks", t)
 }
 
-// withPeers returns t and the other threads that are busy at the same place.
+// withPeers returns t and the other threads that do the same at the same place.
 func (t *thread) withPeers() []*thread {
 	peers := []*thread{t}
 	for _, other := range t.process.members {
@@ -156,121 +177,63 @@ func (g *graph) describeSleeper(t *thread) finding {
 	if len(t.Frames) == 0 && t.Syscall == "" && t.Wchan == "" {
 		return newFinding(report.Unknown, report.Likely, t.label()+" is asleep, and nothing could be read of it", "see what was not read, below")
 	}
-	if t.wait.Lost != "" {
-		return deadlock([]*thread{t}, report.Likely)
-	}
-	if t.wait.Kind == report.WaitLock && t.wait.Holder == 0 && t.reenters() {
-		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(),
-			"the interrupted code probably holds it: call only async-signal-safe functions in a handler", t)
-	}
-	if t.wait.Kind == report.WaitLock && !t.wait.Timed && !t.wait.Shared && t.wait.Holder == 0 &&
-		(t.process.isCalm(nil) || t.process.locksCross()) {
-		f := newFinding(report.Deadlock, report.Likely, "no thread that is still running is likely to release the lock", "check the order in which these threads take their locks, and whether one holds it already")
-		f.note("not proven: the lock does not say who holds it")
-		for _, other := range t.process.members {
-			if other.wait.Kind == report.WaitLock && other.wait.Holder == 0 {
-				f.culprits, f.Chain = append(f.culprits, other), append(f.Chain, link(other, nil, false))
-			}
-		}
+	if f, ok := describeLoneDeadlock(t); ok {
 		return f
 	}
-	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && !slices.ContainsFunc(t.process.children, func(p *process) bool { return p.lead != nil && !t.restarts(p) }) {
+	lasts := func(p *process) bool { return p.lead != nil && !t.restarts(p) }
+	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && !slices.ContainsFunc(t.process.children, lasts) {
 		return describePoller(t)
 	}
-	f := newFinding(report.Blocked, report.Likely, t.label()+" "+waitText(t, nil)+t.in(), blockedAdvice(t.wait), t)
-	if t.wait.Kind == report.WaitPipeWrite && g.report.Progress.Unread {
-		f.Summary, f.Advice = t.label()+" cannot write, because nobody reads hangwatch's own output", "keep reading its stdout and stderr, or send them to a file"
+	advice := cmp.Or(t.traits().advice, "find what should end this wait")
+	f := newFinding(report.Blocked, report.Likely, t.label()+" "+waitText(t, nil)+t.in(), advice, t)
+	distantPeer := t.wait.Kind == report.WaitSocket && len(t.wait.Processes) == 0
+	switch {
+	case t.wait.Kind == report.WaitPipeWrite && g.report.Progress.Unread:
+		f.Summary = t.label() + " cannot write, because nobody reads hangwatch's own output"
+		f.Advice, f.Blame = "keep reading its stdout and stderr, or send them to a file", report.BlameUnknown
+	case distantPeer, t.wait.Kind == report.WaitFileLock:
 		f.Blame = report.BlameUnknown
-	}
-	if t.wait.Kind == report.WaitSocket && len(t.wait.Processes) == 0 || t.wait.Kind == report.WaitFileLock {
-		f.Blame = report.BlameUnknown
+	case t.isForked() && t.stack.openMP.Kind != "":
+		f.Advice = "this process was forked, and an OpenMP team's threads stay behind in the parent: use spawn, or no OpenMP before the fork"
+	case t.inTask && t.alike > 1 && t.awaitsOwnResult():
+		f.culprits = t.withPeers()
+		f.note(fmt.Sprintf("%d workers wait here, each inside a task", len(f.culprits)))
+		f.Advice = "if they wait for tasks of their own pool, no worker is left to run those: do not wait inside a task"
 	}
 	return f
 }
 
-func blockedAdvice(w report.Wait) string {
-	switch w.Kind {
-	case report.WaitStdin:
-		return "nobody answers in CI: turn the prompt off, or run it with </dev/null"
-	case report.WaitSocket:
-		return "check the other end of the connection, and give the call a time-out"
-	case report.WaitFileLock:
-		return "end the process that holds the lock, or give each job its own file"
-	case report.WaitEvent, report.WaitBarrier:
-		return "find who should signal it: that thread may have exited, or signalled too early"
-	case report.WaitSignal:
-		return "only a signal ends this wait: find who should send it"
-	case report.WaitSleep:
-		return "it wakes by itself: shorten the sleep or raise the limit"
-	}
-	return "find what should end this wait"
-}
-
-func link(waiter, holder *thread, guessed bool) report.Link {
-	l := report.Link{Waiter: waiter.label(), WaiterTID: waiter.TID, Object: cmp.Or(waiter.wait.Object, string(waiter.wait.Kind))}
-	if holder != nil {
-		l.Holder, l.HolderTID = holder.label(), holder.TID
-	}
-	if guessed {
-		l.Text = waitText(waiter, nil) + "; presumably for " + l.Holder
-	} else {
-		l.Text = waitText(waiter, holder)
-	}
-	return l
-}
-
-// waitText completes a sentence that starts with t's label. holder may be nil.
-func waitText(t, holder *thread) string {
-	w, other := t.wait, strings.Join(t.wait.Outsiders[:min(len(t.wait.Outsiders), 2)], " and ")
+// describeLoneDeadlock is for a wait that, for all that can be seen, nobody but the waiter could end.
+func describeLoneDeadlock(t *thread) (finding, bool) {
+	w, known := t.wait, t.traits()
+	summary := t.label() + " " + waitText(t, nil) + t.in()
+	ownerless := known.exclusive && known.inMemory && w.Holder == 0 && len(w.Outsiders) == 0
+	isPipe := w.Kind == report.WaitPipeRead || w.Kind == report.WaitPipeWrite
 	switch {
-	case holder == t:
-		other = "itself"
-	case holder != nil:
-		other = holder.label()
+	case w.Lost != "":
+		return deadlock([]*thread{t}, []edge{{}}, report.Likely), true
+	case w.Timed:
+	case ownerless && t.inHandler():
+		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(),
+			"the interrupted code probably holds it: call only async-signal-safe functions in a handler", t), true
+	case ownerless && !w.Shared:
+		f := newFinding(report.Deadlock, report.Likely, summary+", and no other thread is seen to hold it",
+			"check whether this thread holds it already, or whether some path returns or ends without releasing it", t)
+		if t.isForked() {
+			f.Advice = "this process was forked: a thread that stayed behind in the parent may have held it"
+		}
+		f.note("not proven: the lock does not say who holds it")
+		return f, true
+	case isPipe && t.talksToItself():
+		f := deadlock([]*thread{t}, []edge{{to: t, evidence: report.EvidenceRecorded}}, report.Likely)
+		f.note("not proven: another thread or a signal could still end the wait")
+		return f, true
 	}
-	with := func(text, relation string) string {
-		if other == "" {
-			return text
-		}
-		return text + relation + other
-	}
-	switch w.Kind {
-	case report.WaitLock, report.WaitGIL:
-		if w.Lost != "" {
-			return "waits for " + w.Object + ", but " + w.Lost
-		}
-		return with("waits for "+w.Object, ", held by ")
-	case report.WaitFileLock:
-		return with("waits for the lock on "+w.Object, ", held by ")
-	case report.WaitJoin:
-		if t.TID == 0 {
-			return "waits in " + w.Object
-		}
-		return "waits for " + cmp.Or(other, "a thread") + " to end"
-	case report.WaitChild:
-		return "waits for " + cmp.Or(other, "a child") + " to exit"
-	case report.WaitPipeRead:
-		return with("waits to read "+w.Object, ", whose write end is open in ")
-	case report.WaitPipeWrite:
-		return with("waits for room in "+w.Object, ", whose read end is open in ")
-	case report.WaitStdin:
-		return "waits for an answer on standard input"
-	case report.WaitSleep:
-		if w.Length > 0 {
-			return "sleeps for " + w.Length.String()
-		}
-		return "sleeps"
-	case report.WaitSignal:
-		return "waits for a signal"
-	case report.WaitPoll:
-		if w.Object == "" && holder == nil {
-			return "idles in an event loop"
-		}
-	case "":
-		if t.State == "R" {
-			return "polls"
-		}
-		return "is blocked in " + cmp.Or(t.Syscall, t.Wchan, "the kernel")
-	}
-	return with("waits on "+cmp.Or(w.Object, "its descriptors"), ", whose other end is in ")
+	return finding{}, false
+}
+
+// isForked reports whether t is the thread that a fork without an exec has carried into its process.
+func (t *thread) isForked() bool {
+	p := t.process
+	return t.TID == p.PID && p.parent != nil && len(p.Argv) > 0 && slices.Equal(p.Argv, p.parent.Argv)
 }

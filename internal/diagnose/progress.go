@@ -57,9 +57,7 @@ func (g *graph) relevantNews() []report.Seconds {
 // canMove reports whether any thread is active, or will wake by itself or from outside.
 func (g *graph) canMove() bool {
 	return slices.ContainsFunc(g.threads, func(t *thread) bool {
-		switch t.wait.Kind {
-		case report.WaitLock, report.WaitJoin, report.WaitEvent, report.WaitBarrier, report.WaitChild, report.WaitSignal, report.WaitStdin,
-			report.WaitPipeRead, report.WaitPipeWrite, report.WaitFileLock:
+		if t.traits().needsThread {
 			return t.state != idle && (t.state != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals)
 		}
 		return t.state != idle

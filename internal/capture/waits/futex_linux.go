@@ -42,7 +42,7 @@ var (
 
 func (c call) futex() *report.Wait {
 	address, command, value := c.Args[0], c.Args[1]&futexCommand, uint32(c.Args[2])
-	wait := &report.Wait{Kind: report.WaitLock, Timed: c.Args[3] != 0, Shared: c.inSharedMemory(address)}
+	wait := &report.Wait{Kind: report.WaitLock, Address: report.Address(address), Timed: c.Args[3] != 0, Shared: c.inSharedMemory(address)}
 	// glibc sleeps like this on its mutexes and its own locks, and on nothing else.
 	lockLike := command == futexWait && value == contended && c.inLibc()
 	switch {

@@ -40,7 +40,7 @@ func (c call) socket(target string) report.Wait {
 	case s.remote != "":
 		wait.Object = s.protocol + " " + s.local + " -> " + s.remote
 	case s.protocol != "":
-		wait.Object = s.protocol + " " + s.local + " (listening)"
+		wait.Object, wait.Listening = s.protocol+" "+s.local+" (listening)", true
 	}
 	if s.peer == "" {
 		return wait

@@ -1,0 +1,227 @@
+package diagnose
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// mostEdges bounds those that one source gives for one wait, which keeps diagnosis linear.
+const mostEdges = 24
+
+// edges yields the sets of threads that t may wait for, from the firmest evidence to the weakest.
+func (g *graph) edges(t *thread) iter.Seq[[]edge] {
+	return func(yield func([]edge) bool) {
+		switch t.state {
+		case asleep, polling:
+		case busy:
+			yield(t.absentMembers())
+			return
+		default:
+			return
+		}
+		if holder := g.byTID[t.wait.Holder]; holder != nil {
+			// A thread that has the GIL between two sleeps is about to let go.
+			if t.wait.Kind != report.WaitGIL || holder.state != polling {
+				yield([]edge{{to: holder, evidence: report.EvidenceRecorded}})
+			}
+			return
+		}
+		if t.wait.Lost != "" {
+			return
+		}
+		for _, source := range []func(*thread) []edge{
+			g.readReleasers, (*thread).runningTests, (*thread).initializers, g.wakers, g.otherEnds,
+			(*thread).absentMembers, g.referrers, (*thread).taskRunners, (*thread).startedProcesses, (*thread).crossingWaiters,
+		} {
+			if !yield(source(t)) {
+				return
+			}
+		}
+	}
+}
+
+func (g *graph) readReleasers(t *thread) []edge { return g.releasersBy(t, edge.read) }
+
+func (g *graph) wakers(t *thread) []edge {
+	return g.releasersBy(t, func(e edge) bool { return !e.read() && !e.weak() })
+}
+
+func (g *graph) referrers(t *thread) []edge { return g.releasersBy(t, edge.weak) }
+
+// A releaserList identifies a slice that many waits may share.
+type releaserList struct {
+	first   *report.Releaser
+	length  int
+	process *process
+}
+
+// releasersBy returns edges to those of the wait's releasers whose evidence fits.
+func (g *graph) releasersBy(t *thread, fits func(edge) bool) (edges []edge) {
+	releasers := t.wait.Releasers
+	if len(releasers) == 0 {
+		return nil
+	}
+	key := releaserList{&releasers[0], len(releasers), t.process}
+	all, known := g.releasers[key]
+	if !known {
+		all = g.resolve(t.process, releasers)
+		g.releasers[key] = all
+	}
+	for _, e := range all {
+		if fits(e) && (e.to.process == t.process || t.mayCrossTo(e.to.process)) {
+			e.least = t.leastFor(e)
+			edges = append(edges, e)
+		}
+	}
+	return edges
+}
+
+func (g *graph) resolve(p *process, releasers []report.Releaser) (edges []edge) {
+	byEvidence := map[report.Evidence][]*thread{}
+	var order []report.Evidence
+	for _, r := range releasers {
+		to := g.byTID[r.TID]
+		if r.Task != 0 {
+			to = p.byTask[r.Task]
+		} else if r.Goroutine != 0 {
+			to = p.byGoroutine[r.Goroutine]
+		}
+		if to != nil {
+			order, byEvidence[r.Evidence] = append(order, r.Evidence), append(byEvidence[r.Evidence], to)
+		}
+	}
+	slices.Sort(order)
+	for _, evidence := range slices.Compact(order) {
+		edges = append(edges, edgesTo(distinct(byEvidence[evidence]), evidence, resting)...)
+	}
+	return edges
+}
+
+// leastFor says what a releaser's trail must show.
+func (t *thread) leastFor(e edge) posture {
+	switch {
+	case e.read():
+		return resting
+	case e.evidence == report.EvidenceMember && t.wait.Kind == report.WaitBarrier:
+		return resting
+	case !e.weak(), e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
+		return ticking
+	case e.evidence == report.EvidenceStarted:
+		return engaged
+	case t.traits().exclusive, t.traits().forResult, t.wait.Kind == report.WaitBarrier, e.to.inTask:
+		return paused // such a resource is handed only to those who take part
+	}
+	return engaged
+}
+
+// distinct keeps one thread of each set that stands at one place and waits for one thing, and then the few most worth a look.
+func distinct(threads []*thread) []*thread {
+	type key struct {
+		group, holder int
+		address       report.Address
+	}
+	threads = slices.Clone(threads)
+	slices.SortFunc(threads, compareThreads)
+	seen := map[key]bool{}
+	threads = slices.DeleteFunc(threads, func(t *thread) bool {
+		k := key{t.Group, t.wait.Holder, t.wait.Address}
+		repeated := seen[k]
+		seen[k] = true
+		return repeated
+	})
+	return threads[:min(len(threads), mostEdges)]
+}
+
+func edgesTo(threads []*thread, evidence report.Evidence, least posture) []edge {
+	edges := make([]edge, len(threads))
+	for i, t := range threads {
+		edges[i] = edge{t, evidence, least}
+	}
+	return edges
+}
+
+// otherEnds leads into the processes that the kernel names: the children, or those with the other end of a descriptor.
+func (g *graph) otherEnds(t *thread) (edges []edge) {
+	var others []*process
+	for _, pid := range t.wait.Processes {
+		if p := g.byPID[pid]; p == t.process {
+			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceMember, engaged)...)
+		} else if p != nil && p.lead != nil && !t.restarts(p) && t.mayCrossTo(p) {
+			others = append(others, p)
+		}
+	}
+	// A shell waits for the child that it started last; the others are in the background.
+	slices.SortFunc(others, func(a, b *process) int {
+		return cmp.Or(cmp.Compare(b.lead.posture, a.lead.posture), cmp.Compare(a.Age, b.Age), cmp.Compare(b.PID, a.PID))
+	})
+	var leads []edge
+	for _, p := range others[:min(len(others), mostEdges)] {
+		leads = append(leads, edge{to: p.lead, evidence: report.EvidenceRecorded})
+		// Any thread may serve a descriptor, and a server's first one only hands out connections.
+		if t.wait.Kind != report.WaitChild && len(others) == 1 && p.lead.dispatches() {
+			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceMember, engaged)...)
+		}
+	}
+	return append(leads, edges...)
+}
+
+// dispatches reports whether t waits as the first thread of a server does.
+func (t *thread) dispatches() bool {
+	return t.wait.Listening || slices.Contains([]report.WaitKind{report.WaitPoll, report.WaitSignal, report.WaitJoin}, t.wait.Kind)
+}
+
+// mayCrossTo is false for another rank or the launcher at the other end of a socket: ranks are connected to all of them all the time.
+func (t *thread) mayCrossTo(p *process) bool {
+	rank := t.process.Rank
+	if rank == nil || t.traits().needsThread {
+		return true
+	}
+	return p.Rank != nil && *p.Rank == *rank && p != t.process.parent
+}
+
+// restarts reports whether p is only the latest of the short-lived children that t starts in a loop.
+func (t *thread) restarts(p *process) bool {
+	a, nap := t.Activity, p.lead.wait
+	// It may also be caught between two waits, as it starts the next one.
+	reaps := t.wait.Kind == report.WaitChild || t.wait.Kind == ""
+	if !reaps || a.Wakeups == 0 || p.Age > a.Window || len(p.members) > 1 {
+		return false
+	}
+	if nap.Kind == report.WaitSleep && nap.Length > 0 {
+		return nap.Length <= 2*a.Window
+	}
+	return t.state >= polling && p.lead.Activity.Window == 0
+}
+
+// startedProcesses leads to the children of a thread whose wait names none, but may be for one.
+func (t *thread) startedProcesses() (edges []edge) {
+	p, known := t.process, t.traits()
+	supervises := t.stack.awaitsProcess || t.delegates()
+	inLibrary := t.stack.awaitsWorkers || slices.ContainsFunc(t.library(), func(f report.Frame) bool { return f.Language == "python" && !startsThreads(f) })
+	hearsOthers := t.wait.Shared || t.wait.Listening || !known.inMemory && known.posture <= ticking || t.wait.Kind == report.WaitChild
+	mayWait := supervises || inLibrary && known.inMemory || hearsOthers
+	if !mayWait || t != p.lead && !t.stack.awaitsProcess && !t.stack.awaitsWorkers {
+		return nil
+	}
+	for _, child := range p.childLeads() {
+		least := engaged
+		switch {
+		case t.restarts(child.process):
+			continue
+		case supervises && child.stack.ownCode, supervises && len(p.children) == 1:
+			least = resting
+		case supervises, inLibrary && child.stack.calledBack && !child.isMain():
+			least = ticking
+		case t.stack.awaitsWorkers:
+			least = paused
+		}
+		edges = append(edges, edge{child, report.EvidenceStarted, least})
+	}
+	return edges
+}
+
+// isMain reports whether t runs a program of its own, and is no worker that a framework has forked.
+func (t *thread) isMain() bool { return !slices.ContainsFunc(t.Frames, startsWorkerProcess) }

@@ -1,0 +1,117 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// A posture says how unlike a healthy program's background threads a thread is. It is never a reason to
+// blame one. It only says how much evidence a link to that thread needs: the less, the higher its posture.
+type posture int
+
+const (
+	resting   posture = iota // it waits for work, a connection or a signal
+	ticking                  // it wakes on a timer
+	paused                   // it is in a long sleep, or waits for a peer: a listener, or a task that is stuck
+	engaged                  // it is in the middle of something: it waits for a lock, a result or room, or polls in a tight loop
+	computing                // it keeps a processor busy
+	stuck                    // it is deadlocked, stopped, or stuck in the kernel or on a GPU
+)
+
+const (
+	// busyLoad is the share of a processor from which a thread counts as computing.
+	busyLoad = 0.5
+	// tightLoop is the rate of wakeups, in a second, above which a loop is no heartbeat.
+	tightLoop = 200
+	// longSleep is longer than a heartbeat's period.
+	longSleep report.Seconds = 30
+)
+
+func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
+	a := t.Activity
+	running, wakes := t.State == "R", a.Wakeups > 2
+	unmoved := a.Still > 0 || a.Wakeups == 0
+	switch {
+	case t.State == "T" || t.State == "t":
+		return stopped
+	case t.State == "D" && unmoved:
+		return wedged
+	case isIdle && t.wait.Holder == 0:
+		return idle
+	case waitsGPU:
+		return waitsForGPU
+	case t.wait.Kind == report.WaitGIL && t.sharesGIL():
+		return busy
+	case t.wait.Kind == report.WaitGIL:
+		return asleep // it wakes every few milliseconds, but only to ask again
+	case a.Load >= busyLoad && running, a.Load >= busyLoad && wakes, running && a.Window == 0, running && a.Wakeups == 0:
+		return busy
+	case running, a.Still == 0 && wakes, t.wait.Timed && a.Wakeups > 0 && t.wait.Length <= a.Window:
+		return polling
+	}
+	return asleep
+}
+
+// sharesGIL reports whether a thread that waits for the GIL has been computing by turns with others.
+func (t *thread) sharesGIL() bool {
+	const share = 0.15
+	return t.Activity.Load >= share && t.CPU >= share*t.Activity.Window
+}
+
+func postureOf(t *thread) posture {
+	w, a := t.wait, t.Activity
+	switch t.state {
+	case idle:
+		return resting
+	case stopped, waitsForGPU:
+		return stuck
+	case wedged:
+		if a.Still > 0 {
+			return stuck
+		}
+		return ticking
+	case busy:
+		if a.Window > 0 {
+			return computing
+		}
+		return ticking // any thread may be running at a single look
+	}
+	switch known := t.traits(); {
+	case w.ForWork, w.Listening, t.isIdleWorkerProcess():
+		return resting
+	case w.Lost != "" && known.exclusive:
+		return stuck
+	case w.Kind == report.WaitGIL:
+		return ticking
+	case t.state == polling && float64(a.Wakeups) > tightLoop*float64(a.Window), w.Sending, w.Unread > 0:
+		return engaged
+	case known.posture == engaged:
+		return engaged
+	case w.Kind == report.WaitSleep && w.Length >= longSleep:
+		return paused
+	case t.state == polling, w.Timed:
+		return ticking
+	case w.OnStack && known.inMemory:
+		return engaged
+	case w.Kind == report.WaitChild:
+		return paused
+	case t.talksToItself(), known.posture == paused && !t.stack.ownCode && t.TID != t.process.PID:
+		return resting // a control channel, or a library's service thread
+	}
+	return t.traits().posture
+}
+
+// onTimer reports whether t is, for all that can be seen, a heartbeat or a logger.
+func (t *thread) onTimer() bool { return t.posture == ticking }
+
+// talksToItself reports whether the other end of t's descriptor is open in its own process alone.
+func (t *thread) talksToItself() bool {
+	return len(t.wait.Outsiders) == 0 && slices.Equal(t.wait.Processes, []int{t.process.PID})
+}
+
+// isIdleWorkerProcess reports whether t is a forked worker that runs none of the user's code, whose frames it has only inherited.
+func (t *thread) isIdleWorkerProcess() bool {
+	waitsForTask := t.wait.Kind == report.WaitPipeRead || t.wait.Kind == report.WaitSemaphore || t.wait.Kind == report.WaitEvent || t.wait.Shared
+	return waitsForTask && t.wait.Lost == "" && !t.stack.ownCode && slices.ContainsFunc(t.Frames, startsWorkerProcess)
+}
