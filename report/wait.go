@@ -68,6 +68,7 @@ const (
 	EvidenceMember  Evidence = "member"  // it belongs to the team or pool that must do the work
 	EvidenceWakes   Evidence = "wakes"   // it refers to the resource, and its code has a call that ends such a wait
 	EvidenceRefers  Evidence = "refers"  // its variables, stack or registers point at the resource
+	EvidenceServes  Evidence = "serves"  // it is at work in the process that has the descriptor's other end
 	EvidenceStarted Evidence = "started" // the waiter started it
 	EvidenceStill   Evidence = "still"   // it has stood still, in a wait for another lock, since this wait began
 	EvidenceStuck   Evidence = "stuck"   // nothing links the two, but it is deadlocked, stopped, or stuck in the kernel or on a GPU

@@ -99,9 +99,7 @@ func (g *graph) weighDeaths(f finding) finding {
 		if !waits || d == nil || !IsCrash(d.Signal) || d.TID == 0 {
 			continue
 		}
-		// A pool replaces a dead worker, and then idles while its task is never finished.
-		end := f.culprits[0]
-		if d.Unreaped && p.PPID == end.process.PID || f.Kind == report.Blocked && !end.hasUser() && p.PPID == end.process.PPID && slices.Equal(p.Argv, end.process.Argv) {
+		if f.culprits[0].waitsInVainFor(p) {
 			crash := g.crash(p)
 			crash.Certainty = report.Likely
 			crash.note(fmt.Sprintf("that was %v before the capture, and the rest still waits: %s", g.report.Elapsed-d.At, f.Summary))
@@ -111,6 +109,16 @@ func (g *graph) weighDeaths(f finding) finding {
 	}
 	g.noteDeaths(&f, nil)
 	return f
+}
+
+// waitsInVainFor reports whether the end of a trail may be waiting for the work of a process that has died.
+func (t *thread) waitsInVainFor(dead *process) bool {
+	if dead.PPID == t.process.PID {
+		// A child that was collected may have crashed on purpose, as in a death test. But a pool collects its workers by itself.
+		return dead.Death.Unreaped || t.stack.awaitsWorkers || t.wait.Shared
+	}
+	replacesIt := dead.PPID == t.process.PPID && slices.Equal(dead.Argv, t.process.Argv)
+	return replacesIt && t.state == asleep && !t.stack.ownCode
 }
 
 // noteDeaths mentions the latest processes, other than except, that died badly.

@@ -147,9 +147,9 @@ func edgesTo(threads []*thread, evidence report.Evidence, least posture) []edge 
 func (g *graph) otherEnds(t *thread) (edges []edge) {
 	var others []*process
 	for _, pid := range t.wait.Processes {
-		if p := g.byPID[pid]; p == t.process {
-			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceMember, engaged)...)
-		} else if p != nil && p.lead != nil && !t.restarts(p) && t.mayCrossTo(p) {
+		if p := g.byPID[pid]; p == t.process && (t == p.lead || t.posture >= engaged) {
+			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceServes, engaged)...)
+		} else if p != t.process && p != nil && p.lead != nil && !t.restarts(p) && t.mayCrossTo(p) {
 			others = append(others, p)
 		}
 	}
@@ -162,7 +162,7 @@ func (g *graph) otherEnds(t *thread) (edges []edge) {
 		leads = append(leads, edge{to: p.lead, evidence: report.EvidenceRecorded})
 		// Any thread may serve a descriptor, and a server's first one only hands out connections.
 		if t.wait.Kind != report.WaitChild && len(others) == 1 && p.lead.dispatches() {
-			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceMember, engaged)...)
+			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceServes, engaged)...)
 		}
 	}
 	return append(leads, edges...)

@@ -44,7 +44,7 @@ func TestLocks(t *testing.T) {
 		{"dead-owner", report.Deadlock, report.Proven, "take_abandoned", "has exited", 0},
 		{"fork", report.Deadlock, report.Proven, "take_abandoned", "was forked", 0},
 		{"dead-process", report.Deadlock, report.Proven, "take_shared", "has exited", 0},
-		{"garbage", report.Blocked, report.Likely, "take_abandoned", "waits for first", 1},
+		{"garbage", report.Deadlock, report.Likely, "take_abandoned", "no other thread is seen to hold it", 1},
 		{"holder-reads", report.Blocked, "", "hold_and_read", "held by hold_and_read", 1},
 		{"holder-spins", report.Spin, "", "hold_and_spin", "samples: ", 1},
 		{"rwlock-reader", report.Deadlock, report.Proven, "write_then_lock lock_then_read", "waits for table", 0},
@@ -101,7 +101,7 @@ func TestProcesses(t *testing.T) {
 
 func TestStandardLibrary(t *testing.T) {
 	checkHangs(t, []string{testprog.Build(t, "testdata/library.cpp")}, []hang{
-		{"static-init", report.Deadlock, report.Likely, "look_up", "", 0},
+		{"static-init", report.Deadlock, report.Likely, "look_up Registry::Registry", "begun by", 0},
 		{"async", report.Spin, "", "poll_device", "", 1},
 		{"promise", report.Spin, "", "poll_device", "", 1},
 		{"spin-lock", report.Spin, "", "yield_forever", "", 1},

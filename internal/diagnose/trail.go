@@ -21,7 +21,7 @@ func (e edge) read() bool {
 
 // weak evidence fits a bystander as well as a culprit.
 func (e edge) weak() bool {
-	return e.evidence == report.EvidenceRefers || e.evidence == report.EvidenceStarted || e.evidence == report.EvidenceStill
+	return !e.read() && e.evidence != report.EvidenceWakes && e.evidence != report.EvidenceMember
 }
 
 // A trail leads from a thread to the one that its wait comes down to.

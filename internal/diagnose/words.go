@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/hangwatch/hangwatch/report"
@@ -13,6 +14,7 @@ var reasons = map[report.Evidence]string{
 	report.EvidenceMember:  "which belongs to the team or pool that does the work",
 	report.EvidenceWakes:   "whose code would end this wait",
 	report.EvidenceRefers:  "which refers to it",
+	report.EvidenceServes:  "which is at work in the process at the other end",
 	report.EvidenceStarted: "which it started",
 	report.EvidenceStill:   "which has been waiting for another lock meanwhile",
 	report.EvidenceStuck:   "which is stuck, though no link to it could be read",
@@ -35,8 +37,14 @@ func link(waiter *thread, e edge) report.Link {
 // placedLink also says where the waiter stands, for one whose stack is not on the first screen.
 func placedLink(waiter *thread, e edge) report.Link {
 	l := link(waiter, e)
-	if waiter.stack.ownCode {
+	if !waiter.stack.ownCode {
+		return l
+	}
+	f := waiter.Frames[waiter.userIndex()]
+	if !strings.HasPrefix(l.Waiter, f.ShortName()+" ") {
 		l.Text = "in " + waiter.place() + " " + l.Text
+	} else if f.Line != 0 {
+		l.Text = fmt.Sprintf("at %s:%d %s", path.Base(f.File), f.Line, l.Text)
 	}
 	return l
 }
