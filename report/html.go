@@ -44,6 +44,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 
 func (p htmlPage) report(r *Report) {
 	p.verdict(r)
+	p.ranks(r.Ranks)
 	if r.Verdict != nil {
 		p.chain(r.Verdict.Chain)
 	}
@@ -71,7 +72,7 @@ func (p htmlPage) verdict(r *Report) {
 			p.printf(`<p class="lead">%s</p>`+"\n", v.Summary)
 		}
 		if at, ok := r.Location(); ok {
-			p.printf(`<div class="location"><b>%s</b> <span>%s</span>`, at.Function, htmlPlace(at, at.File))
+			p.printf(`<div class="location"><b>%s</b> <span>%s</span>`, at.ShortName(), htmlPlace(at, at.File))
 			if at.Source != "" {
 				p.printf("<pre>%s</pre>", strings.TrimSpace(at.Source))
 			}

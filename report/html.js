@@ -2,7 +2,7 @@
 
 // Each word of a search must occur in a stack, in any case.
 for (const section of document.querySelectorAll(".stacks")) {
-  const input = section.querySelector("input");
+  const input = section.querySelector("input[type=search]");
   const tally = section.querySelector("output");
   const stacks = Array.from(section.querySelectorAll(".stack"), (element) => ({
     element,

@@ -26,6 +26,7 @@ type chainNode struct {
 type chainEdge struct {
 	from, to int
 	label    string
+	inferred bool
 }
 
 type chainGraph struct {
@@ -45,9 +46,9 @@ func newChainGraph(links []Link) chainGraph {
 		from := place(chainNode{label: link.Waiter})
 		switch {
 		case link.Holder != "":
-			g.edges = append(g.edges, chainEdge{from, place(chainNode{label: link.Holder}), chainLabel(link.Object)})
+			g.edges = append(g.edges, chainEdge{from, place(chainNode{label: link.Holder}), chainLabel(link.Object), link.Inferred})
 		case link.Object != "":
-			g.edges = append(g.edges, chainEdge{from, place(chainNode{link.Object, true}), ""})
+			g.edges = append(g.edges, chainEdge{from, place(chainNode{link.Object, true}), "", false})
 		}
 	}
 	return g
@@ -81,7 +82,13 @@ func (p htmlPage) chain(links []Link) {
 	p.drawChain(newChainGraph(links[:min(len(links), chainMaxLinks)]))
 	p.printf("<ol>")
 	for _, link := range links {
-		p.printf("<li><b>%s</b> %s</li>", link.Waiter, link.Text)
+		p.printf("<li><b>%s</b> %s", link.Waiter, link.Text)
+		if link.Inferred {
+			p.printf(" <small>inferred: %s</small>", link.Evidence)
+		} else if link.Evidence != "" {
+			p.printf(" <small>read: %s</small>", link.Evidence)
+		}
+		p.printf("</li>")
 	}
 	p.printf("</ol></div>\n")
 }
@@ -115,7 +122,7 @@ func (p htmlPage) drawChain(g chainGraph) {
 		if g.inCycle(e) {
 			class, cyclic[e.from] = "edge cycle", true
 		}
-		p.printf(`<g class="%s">`, class)
+		p.printf(`<g class="%s">`, class+htmlIf(e.inferred, " inferred"))
 		switch {
 		case !g.straight(e):
 			// A loop leaves low and arrives high, so that a wait for oneself is a loop too.

@@ -79,7 +79,9 @@ func (s *htmlStack) title() string {
 		return s.thread.Label(s.process)
 	}
 	title := counted(s.count, "thread")
-	if len(s.tids) == 0 {
+	if s.thread.Task != 0 {
+		title = counted(s.count, "task")
+	} else if len(s.tids) == 0 {
 		title = counted(s.count, "goroutine")
 	}
 	if len(s.ranks) > 0 {
@@ -124,12 +126,15 @@ func (p htmlPage) stacks(r *Report) {
 		return
 	}
 	p.printf(`<section class="stacks"><div class="toolbar"><h2>Stacks</h2><output aria-live="polite"></output>` +
+		`<label><input type="checkbox"> unfold libraries</label>` +
 		`<input type="search" placeholder="Search functions, files, threads" aria-label="Search the stacks" hidden></div>` + "\n")
 	for i, s := range stacks {
 		t, title := s.thread, s.title()
-		place := htmlIf(!strings.HasPrefix(title, s.own.Function+" "), s.own.Function)
+		place := htmlIf(!strings.HasPrefix(title, s.own.ShortName()+" "), s.own.ShortName())
+		// Beside the user's code, the threads of libraries start folded.
+		isOfInterest := t.Blamed || s.own.User || !stacks[0].own.User
 		p.printf(`<details class="stack %s" data-threads="%d" %s><summary><b>%s</b> <code>%s</code> `,
-			htmlIf(t.Blamed, "blamed"), s.count, htmlIf(i < htmlOpenStacks, "open"), title, place)
+			htmlIf(t.Blamed, "blamed"), s.count, htmlIf(i < htmlOpenStacks && isOfInterest, "open"), title, place)
 		if t.Blamed {
 			p.printf(`<em>culprit</em> `)
 		}
@@ -137,14 +142,14 @@ func (p htmlPage) stacks(r *Report) {
 			p.printf(`<small><i class="%s"></i>%s %s</small>`, stateClass(t.State), t.State, t.Syscall)
 		}
 		p.printf(`</summary>`+"\n"+`<p class="about">%s</p>`+"\n", s.about())
-		p.frames(t.Frames)
+		p.rows(rowsOf(located{t, s.process}))
 		if t.StackError != "" {
 			p.printf(`<p class="about">%s</p>`, t.StackError)
 		}
 		if len(t.Samples) > 0 {
 			p.printf(`<p class="about">found running at</p><ol class="frames">`)
 			for _, sample := range t.Samples {
-				p.frame(sample.Frame, strconv.Itoa(sample.Count)+"×")
+				p.frame(&sample.Frame, sample.ShortName(), strconv.Itoa(sample.Count)+"×", "")
 			}
 			p.printf("</ol>")
 		}
@@ -156,27 +161,44 @@ func (p htmlPage) stacks(r *Report) {
 	p.printf("</section>\n")
 }
 
-func (p htmlPage) frames(frames []Frame) {
+func (p htmlPage) frames(frames []Frame) { p.rows(frameRows(frames)) }
+
+func (p htmlPage) rows(rows []row) {
 	p.printf(`<ol class="frames">`)
-	for _, f := range frames {
-		note := htmlIf(f.Inlined, " inlined") + htmlIf(f.Guessed, " guessed") + htmlIf(f.Signal, " signal")
-		p.frame(f, strings.TrimSpace(f.Language+note))
-		if f.Source != "" {
-			p.printf(`<li class="source">%s</li>`, strings.TrimSpace(f.Source))
-		}
-		if f.Omitted > 0 {
-			p.printf("<li>… %d frames left out</li>", f.Omitted)
-		}
+	for _, r := range rows {
+		p.row(r, "")
 	}
 	p.printf("</ol>")
 }
 
-func (p htmlPage) frame(f Frame, note string) {
-	p.printf(`<li class="%s"><code>%s`, htmlIf(f.User, "user"), cmp.Or(f.Function, "?"))
+// row draws the rows that r has folded too, for the reader to unfold.
+func (p htmlPage) row(r row, class string) {
+	if r.frame == nil {
+		p.printf(`<li class="note">%s</li>`+"\n", r.note)
+	}
+	for _, inner := range r.folded {
+		p.row(inner, "folded")
+	}
+	f := r.frame
+	if f == nil {
+		return
+	}
+	note := htmlIf(f.Inlined, " inlined") + htmlIf(f.Guessed, " guessed") + htmlIf(len(r.folded) > 0, " +"+counted(len(r.folded), "frame"))
+	p.frame(f, r.name, strings.TrimSpace(f.Language+note), class)
+	if f.Source != "" {
+		p.printf(`<li class="source">%s</li>`, strings.TrimSpace(f.Source))
+	}
+	for _, l := range r.locals {
+		p.printf(`<li class="local">%s = %s</li>`, l.Name, l.Value)
+	}
+}
+
+func (p htmlPage) frame(f *Frame, name, note, class string) {
+	p.printf(`<li class="%s"><code>%s`, cmp.Or(class, htmlIf(f.User, "user")), cmp.Or(name, "?"))
 	if note != "" {
 		p.printf(" <small>%s</small>", note)
 	}
-	p.printf(`</code> <span title="%s">%s</span></li>`+"\n", cmp.Or(f.File, f.Module), htmlPlace(f, path.Base(f.File)))
+	p.printf(`</code> <span title="%s">%s</span></li>`+"\n", cmp.Or(f.File, f.Module), htmlPlace(*f, path.Base(f.File)))
 }
 
 // htmlPlace is the frame's line in the given spelling of its file, or else its place in a module.

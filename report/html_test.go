@@ -26,7 +26,7 @@ func inChromium(t *testing.T, r *Report, body string, flags ...string) string {
 	probe := `<script>
 		const all = (selector) => Array.from(document.querySelectorAll(selector));
 		const search = (text) => {
-			const input = document.querySelector("input");
+			const input = document.querySelector("input[type=search]");
 			input.value = text;
 			input.dispatchEvent(new Event("input"));
 			return document.querySelector("output").textContent;
@@ -75,7 +75,7 @@ func TestHTMLKeepsHostileTextAsTextInChromium(t *testing.T) {
 	assert.JSONEq(t, `{"pwned": false, "scripts": 2, "images": 0, "shown": true, "background": "rgb(18, 21, 26)"}`,
 		inChromium(t, filledReport(hostileMarkup), `return {
 			pwned: document.title === "pwned", scripts: all("script").length, images: all("img").length,
-			shown: document.querySelector(".frames code").textContent.includes("<img src=x>&amp;"),
+			shown: document.querySelector(".stack .about").textContent.includes("<img src=x>&amp;"),
 			background: getComputedStyle(document.body).backgroundColor,
 		}`, "--blink-settings=preferredColorScheme=0"))
 }
@@ -89,7 +89,7 @@ func TestHTMLOfACrowdInChromium(t *testing.T) {
 func TestHTMLShowsAllTheEvidence(t *testing.T) {
 	page, _, _ := strings.Cut(written(t, repeatedReport(t).WriteHTML), "The report as plain text")
 	for _, text := range []string{
-		"2 of 4 runs: 2, 3", "same order everywhere", "/src/ring.cpp:21", "Ring&lt;int&gt;::push(int)", "libc.so.6+0x89044", "ring is full",
+		"2 of 4 runs: 2, 3", "same order everywhere", "/src/ring.cpp:21", "Ring&lt;int&gt;::push(int)", "pthread_mutex_lock", "ring is full",
 		"flushing 3 items", "flat_load_dword", "no-retry page fault", "gfx942", "poll_flag", "ring-4100", "AMD_LOG_LEVEL=3", "SYS_ADMIN",
 	} {
 		assert.Contains(t, page, text)

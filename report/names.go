@@ -12,7 +12,8 @@ import (
 
 // Failed reports whether the run, or any of the runs, ended other than with status 0.
 func (r *Report) Failed() bool {
-	return r.ExitCode != 0 || r.Verdict != nil && r.Outcome == OutcomeSnapshot
+	isDiagnosedSnapshot := r.Verdict != nil && r.Outcome == OutcomeSnapshot
+	return r.ExitCode != 0 || isDiagnosedSnapshot
 }
 
 // Location returns the user's own frame of the first culprit that has one with a line.
@@ -21,6 +22,10 @@ func (r *Report) Location() (Frame, bool) {
 		if i := userIndex(c.Frames); i >= 0 && c.Frames[i].Line != 0 {
 			return c.Frames[i], true
 		}
+	}
+	// A rank that raised has left no thread to blame.
+	if len(r.Ranks) > 0 && r.Ranks[0].Odd && r.Ranks[0].Frame != nil {
+		return *r.Ranks[0].Frame, r.Ranks[0].Frame.Line != 0
 	}
 	return Frame{}, false
 }
@@ -58,10 +63,15 @@ func userIndex(frames []Frame) int {
 // that the program did not name is called after the function that it started in.
 func (t *Thread) Label(p *Process) string {
 	name := t.Name
-	if unnamed := t.TID == 0 || t.TID != p.PID && len(p.Threads) > 0 && t.Name == p.Threads[0].Name || t.Goroutine != 0; unnamed {
-		for _, f := range t.Frames {
+	inheritsName := t.TID != p.PID && len(p.Threads) > 0 && t.Name == p.Threads[0].Name
+	// asyncio numbers the tasks that the program did not name.
+	hasNumberOnly := name == "" || strings.HasPrefix(name, "Task-")
+	isNumbered := t.Task != 0 && hasNumberOnly
+	if t.Goroutine != 0 || inheritsName || isNumbered {
+		for _, f := range slices.Backward(t.Frames) {
 			if f.User && !strings.Contains(f.Function, ".gowrap") {
 				name = f.ShortName()
+				break
 			}
 		}
 	}
@@ -73,12 +83,14 @@ func (t *Thread) Label(p *Process) string {
 		name = strings.ToValidUTF8(name[:longest], "") + "..."
 	}
 	id := "tid " + strconv.Itoa(t.TID)
-	switch t.TID {
-	case 0:
+	switch {
+	case t.Task != 0 && t.TID == 0:
+		id = "task " + strconv.Itoa(t.Task)
+	case t.TID == 0:
 		if id = "goroutine " + strconv.Itoa(t.Goroutine); name == id {
 			return id
 		}
-	case p.PID:
+	case t.TID == p.PID:
 		id = "pid " + strconv.Itoa(t.TID)
 	}
 	if p.Rank != nil {
@@ -93,7 +105,37 @@ func (f Frame) ShortName() string {
 	if f.Language == "go" && f.Function != "" {
 		return path.Base(f.Function)
 	}
+	if f.isPython() {
+		return f.Function
+	}
 	return withoutTemplates(f.Function)
+}
+
+// withoutTemplates shortens a long C++ name by the arguments of its templates.
+func withoutTemplates(name string) string {
+	// Rust names a trait's method "<Type as Trait>::method".
+	if len(name) <= functionWidth || strings.HasPrefix(name, "<") {
+		return name
+	}
+	var short strings.Builder
+	depth := 0
+	for name != "" {
+		n := 1
+		switch {
+		case strings.HasPrefix(name, "operator"):
+			n = len(name) - len(strings.TrimLeft(name[len("operator"):], "<>=-"))
+		case name[0] == '>' && depth > 0:
+			depth--
+		}
+		if depth == 0 {
+			short.WriteString(name[:n])
+		}
+		if name[0] == '<' {
+			depth++
+		}
+		name = name[n:]
+	}
+	return strings.ReplaceAll(short.String(), "<>", "<...>")
 }
 
 // RankList names the group's ranks, as in "rank 2" or "ranks 0-1, 3".

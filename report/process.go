@@ -16,6 +16,8 @@ type Process struct {
 	HandlesSignals bool `json:"handles_signals,omitempty"`
 	// TimerPending says that alarm, setitimer or timer_settime is yet to send it a signal.
 	TimerPending bool `json:"timer_pending,omitempty"`
+	// Collectives holds the latest entries of PyTorch's flight recorder, oldest first.
+	Collectives []Collective `json:"collectives,omitempty"`
 	// UnflushedOutput was printed, but was still in stdio's buffer.
 	UnflushedOutput string   `json:"unflushed_output"`
 	Threads         []Thread `json:"threads"`

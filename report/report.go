@@ -41,6 +41,8 @@ type Report struct {
 	Rank *int `json:"rank,omitempty"`
 	// WorldSize is the number of ranks that the launcher announced.
 	WorldSize int `json:"world_size,omitempty"`
+	// Ranks says where the ranks of a parallel job stand, the odd ones first.
+	Ranks []RankSet `json:"ranks,omitempty"`
 
 	Processes []Process `json:"processes"`
 	Groups    []Group   `json:"groups"`

@@ -81,6 +81,7 @@ func (r *Report) page() page {
 	p = append(p, stacks.firstScreen(screenLines-len(p)-len(footer)-2)...)
 	p.section(append(stacks.othersLine(), footer...))
 
+	p.section(r.otherRankLines())
 	p.section(r.faultLines())
 	p.section(r.kernelLines())
 	p = append(p, stacks.details()...)
@@ -144,9 +145,11 @@ func (r *Report) ending() string {
 }
 
 func (r *Report) verdictLines() (p page) {
-	const mostLinks, mostNotes = 4, 3
+	const mostLinks, mostNotes = 4, 4
 	v := r.Verdict
 	p.add(bold, "  %s", v.Summary)
+	table, _ := rankLines(r.Ranks, screenRanks)
+	p = append(p, table...)
 	for i, link := range v.Chain {
 		// The end of a chain matters most.
 		if cut := len(v.Chain) - mostLinks; cut > 1 && i >= 1 && i <= cut {

@@ -26,8 +26,11 @@ type sharedStack struct {
 	located
 	count int
 	ranks []int
-	// shown says that the first screen has it, and whole that it has all of it.
-	shown, whole bool
+	// user is the index of the user's innermost frame, or -1.
+	user int
+	// shown says that the first screen has it, and rest is what that had no room for.
+	shown bool
+	rest  page
 }
 
 func (r *Report) newStackView() *stackView {
@@ -39,7 +42,7 @@ func (r *Report) newStackView() *stackView {
 	add := func(t located) {
 		s := index[key{t.Group, t.Blamed}]
 		if s == nil {
-			s = &sharedStack{located: t}
+			s = &sharedStack{located: t, user: userIndex(t.Frames)}
 			index[key{t.Group, t.Blamed}], v.stacks = s, append(v.stacks, s)
 		}
 		if s.count++; t.process.Rank != nil {
@@ -69,7 +72,7 @@ func (s *sharedStack) interest() (n int) {
 	if s.process.Death != nil && s.process.Death.TID == s.TID {
 		n += 8
 	}
-	if userIndex(s.Frames) >= 0 {
+	if s.user >= 0 {
 		n += 4
 	}
 	if s.State != "S" {
@@ -93,11 +96,19 @@ func (v *stackView) firstScreen(lines int) (p page) {
 	}
 	chosen = min(chosen, max(2, lines/(overhead+fewest)))
 	for _, s := range v.stacks[:chosen] {
-		extras := s.extraLines(2)
-		var frames page
-		frames, s.whole = briefStack(s.Frames, max(fewest, lines/chosen-overhead-len(extras)))
-		s.shown, s.whole = true, s.whole && len(extras) == len(s.extraLines(mostFrames))
-		p.section(slices.Concat(s.header(), frames, extras))
+		const kernelFrames = 2
+		extras := s.extraLines(kernelFrames)
+		rows, inside, outside := abridge(rowsOf(s.located), max(fewest, lines/chosen-overhead-len(extras)))
+		p.section(slices.Concat(s.header(), drawRows(rows), extras))
+
+		s.shown, s.rest = true, drawRows(withoutMiddle(inside))
+		if len(inside) > 0 && len(outside) > 0 {
+			s.rest.add(dim, "    ... the frames shown above")
+		}
+		s.rest = append(s.rest, drawRows(withoutMiddle(outside))...)
+		if kernel := s.kernelLines(mostFrames); len(kernel) > kernelFrames {
+			s.rest = append(s.rest, kernel[kernelFrames:]...)
+		}
 	}
 	return p
 }
@@ -108,19 +119,20 @@ func (v *stackView) othersLine() (p page) {
 	var parts []string
 	rest := 0
 	for _, s := range v.stacks {
-		i := userIndex(s.Frames)
 		switch {
 		case s.shown:
-		case i < 0 || len(parts) == most:
+		case s.user < 0, len(parts) == most, v.isInTable(s):
 			rest += s.count
-		case s.count > 1 && s.State == "S" && !s.Blamed && len(s.ranks) < 2 && (s.Wait == nil || s.Wait.Kind != WaitLock && s.Wait.Kind != WaitJoin && s.Wait.Object != "chan send"):
-			parts = append(parts, fmt.Sprintf("%d idle in %s", s.count, shorten(s.Frames[i].ShortName(), functionWidth)))
+		case s.isIdlePool():
+			parts = append(parts, fmt.Sprintf("%d idle in %s", s.count, shorten(s.Frames[s.user].ShortName(), functionWidth)))
 		default:
-			parts = append(parts, fmt.Sprintf("%d in %s", s.count, shorten(s.Frames[i].ShortName(), functionWidth)))
+			parts = append(parts, fmt.Sprintf("%d in %s", s.count, shorten(s.Frames[s.user].ShortName(), functionWidth)))
 		}
 	}
-	if rest > 0 {
+	if rest > 0 && len(parts) > 0 {
 		parts = append(parts, fmt.Sprintf("%d more below", rest))
+	} else if rest > 0 {
+		parts = append(parts, fmt.Sprintf("%d, below", rest))
 	}
 	if len(parts) > 0 {
 		p.add(plain, "other threads: %s", strings.Join(parts, ", "))
@@ -128,33 +140,109 @@ func (v *stackView) othersLine() (p page) {
 	return p
 }
 
-func (v *stackView) details() (p page) {
-	drawn, resting := 0, 0
-	for i, s := range v.stacks {
-		if s.whole {
-			continue
-		}
-		if !s.Blamed && s.State == "S" && s.Goroutine == 0 && userIndex(s.Frames) < 0 && slices.ContainsFunc(s.Frames, func(f Frame) bool { return f.Language == "go" }) {
-			resting += s.count
-			continue
-		}
-		if drawn++; drawn > mostStacks {
-			p.section(page{{dim, fmt.Sprintf("%d more stacks are in the --json and --html reports", len(v.stacks)-i)}})
-			break
-		}
-		frames := foldRecursion(frameRows(withoutStartup(s.Frames)))
-		if cut := len(frames) - mostFrames; cut > 1 {
-			frames = slices.Replace(frames, mostFrames*2/3, mostFrames*2/3+cut, row{note: fmt.Sprintf("... %d more frames", cut)})
-		}
-		p.section(slices.Concat(s.header(), drawRows(frames), s.extraLines(mostFrames)))
+func (v *stackView) isInTable(s *sharedStack) bool {
+	return len(v.report.Ranks) > 0 && len(s.ranks) > 0 && s.TID == s.process.PID
+}
+
+func (s *sharedStack) isIdlePool() bool {
+	if s.count == 1 || s.State != "S" || s.Blamed || len(s.ranks) > 1 {
+		return false
 	}
-	if resting > 0 {
-		p.section(page{{dim, counted(resting, "idle thread") + " of Go's runtime"}})
+	return s.Wait == nil || s.Wait.ForWork || s.Wait.Listening ||
+		slices.Contains([]WaitKind{WaitEvent, WaitReceive, WaitSemaphore, WaitSignal, WaitPoll, WaitSleep}, s.Wait.Kind)
+}
+
+// details draws what the first screen has not.
+func (v *stackView) details() (p page) {
+	var serving []*sharedStack
+	drawn, undrawn := 0, 0
+	serves := v.servesOnly()
+	for _, s := range v.stacks {
+		switch {
+		case s.shown && len(s.rest) > 0:
+			p.section(append(page{{bold, "the other frames of " + s.Label(s.process)}}, s.rest...))
+		case s.shown:
+		case serves(s):
+			serving = append(serving, s)
+		case drawn == mostStacks:
+			undrawn++
+		default:
+			drawn++
+			p.section(slices.Concat(s.header(), drawRows(withoutMiddle(rowsOf(s.located))), s.extraLines(mostFrames)))
+		}
+	}
+	if undrawn > 0 {
+		p.section(page{{dim, fmt.Sprintf("%d more stacks are in the --json and --html reports", undrawn)}})
+	}
+	p.section(servingLines(serving))
+	return p
+}
+
+// servesOnly returns a test for the sleeping threads of runtimes, frameworks and launchers that have no part in the verdict.
+func (v *stackView) servesOnly() func(*sharedStack) bool {
+	inChain := map[int]bool{}
+	for _, link := range v.report.Verdict.Chain {
+		inChain[link.WaiterTID], inChain[link.HolderTID] = true, true
+	}
+	// Where no frame is known to be the user's, any may be.
+	hasUsers := map[*Process]bool{}
+	for _, s := range v.stacks {
+		hasUsers[s.process] = hasUsers[s.process] || s.user >= 0
+	}
+	return func(s *sharedStack) bool {
+		isOfInterest := s.Blamed || s.user >= 0 || s.State != "S" || inChain[s.TID] || s.TID == 0 || s.Goroutine != 0
+		isRanksOwn := s.TID == s.process.PID && s.process.Rank != nil
+		if isOfInterest || isRanksOwn {
+			return false
+		}
+		isBackground := hasUsers[s.process] && s.TID != s.process.PID
+		return isBackground || len(v.report.Ranks) > 0 || slices.ContainsFunc(s.Frames, func(f Frame) bool { return f.Language == "go" })
+	}
+}
+
+// servingLines gives each such stack one line, and Go's runtime one in all.
+func servingLines(stacks []*sharedStack) (p page) {
+	const most = 12
+	ofGo, unlisted := 0, 0
+	for _, s := range stacks {
+		switch {
+		case slices.ContainsFunc(s.Frames, func(f Frame) bool { return f.Language == "go" }):
+			ofGo += s.count
+		case len(p) == most:
+			unlisted += s.count
+		default:
+			p.add(dim, "  %s%s", s.who(), s.restingPlace())
+		}
+	}
+	if unlisted > 0 {
+		p.add(dim, "  %d more", unlisted)
+	}
+	if len(p) > 0 {
+		p = append(page{{bold, "asleep in libraries, with none of your code; the --json and --html reports have their stacks"}}, p...)
+	}
+	if ofGo > 0 {
+		p.add(dim, "%s of Go's runtime", counted(ofGo, "idle thread"))
 	}
 	return p
 }
 
-func (s *sharedStack) header() (p page) {
+func (s *sharedStack) restingPlace() string {
+	i := slices.IndexFunc(s.Frames, Frame.isPython)
+	if i < 0 {
+		i = slices.IndexFunc(s.Frames, func(f Frame) bool {
+			return f.Function != "" && !f.inLibc() && !strings.HasPrefix(f.Function, "std::") && f.Function[0] != '_'
+		})
+	}
+	if i < 0 {
+		return ""
+	}
+	name, where := s.Frames[i].names()
+	return " · " + shorten(name, 2*functionWidth) + " (" + where + ")"
+}
+
+func (s *sharedStack) header() page { return page{{bold, s.who() + " · " + s.doing()}} }
+
+func (s *sharedStack) who() string {
 	who := s.Label(s.process)
 	switch {
 	case len(s.ranks) > 1:
@@ -165,8 +253,7 @@ func (s *sharedStack) header() (p page) {
 	if s.process.Host != "" {
 		who += " on " + s.process.Host
 	}
-	p.add(bold, "%s · %s", who, s.doing())
-	return p
+	return who
 }
 
 func (s *sharedStack) doing() string {
@@ -174,8 +261,12 @@ func (s *sharedStack) doing() string {
 	switch death := s.process.Death; {
 	case death != nil && death.TID == s.TID:
 		return "died of " + death.Signal
+	case s.Task != 0 && s.Wait != nil && s.Wait.Object != "":
+		return "awaits " + s.Wait.Object
+	case s.Task != 0:
+		return "suspended"
 	case s.TID == 0 && s.Wait != nil:
-		return s.Wait.Object
+		return cmp.Or(s.Wait.Object, string(s.Wait.Kind))
 	case s.State == "R":
 		if text = "running"; a.Window > 0 {
 			text += fmt.Sprintf(", %.0f%% of the time", 100*a.Load)
@@ -194,9 +285,11 @@ func (s *sharedStack) doing() string {
 	default:
 		text = "state " + strings.ReplaceAll(s.State, "?", "not known")
 	}
+	isTimed := s.Wait != nil && s.Wait.Timed
+	wakes := a.Still == 0 || isTimed
 	switch {
 	case s.State == "R":
-	case a.Wakeups > 0 && (a.Still == 0 || s.Wait != nil && s.Wait.Timed):
+	case a.Wakeups > 0 && wakes:
 		text += fmt.Sprintf(", woke %s in %v", counted(a.Wakeups, "time"), a.Window)
 	case a.Still > 0:
 		text += fmt.Sprintf(" for at least %v", a.Still)
@@ -222,13 +315,19 @@ func (s *sharedStack) extraLines(mostKernelFrames int) (p page) {
 	if len(places) > 0 {
 		p.add(plain, "    samples: %s", strings.Join(places, ", "))
 	}
-	if s.State == "D" || s.Wait != nil && s.Wait.Kind == WaitGPU {
-		for _, line := range s.KernelStack[:min(len(s.KernelStack), mostKernelFrames)] {
-			p.add(dim, "    kernel: %s", line)
-		}
-	}
+	p = append(p, s.kernelLines(mostKernelFrames)...)
 	if s.StackError != "" {
 		p.add(dim, "    (incomplete: %s)", s.StackError)
+	}
+	return p
+}
+
+// kernelLines draws the kernel's side of a stack, where the wait is the kernel's.
+func (s *sharedStack) kernelLines(most int) (p page) {
+	if inDriver := s.Wait != nil && s.Wait.Kind == WaitGPU; inDriver || s.State == "D" {
+		for _, line := range s.KernelStack[:min(len(s.KernelStack), most)] {
+			p.add(dim, "    kernel: %s", line)
+		}
 	}
 	return p
 }

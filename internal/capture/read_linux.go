@@ -39,6 +39,7 @@ func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Sce
 	}
 	mem := memory.NewCache(t.memory)
 	t.readRuntimes(mem)
+	t.readTorch(mem)
 	t.readUnflushed(mem)
 	t.readTimers(mem)
 	t.readSleepers(ctx)

@@ -165,3 +165,6 @@ func (j *Judge) isUsersNative(f report.Frame) bool {
 	}
 	return true
 }
+
+// Mark marks frames of which no process is at hand, by paths and names alone.
+func Mark(frames []report.Frame) { New(Process{}).Mark(frames) }

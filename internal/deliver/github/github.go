@@ -19,6 +19,12 @@ const (
 	maxText = 256 << 10
 )
 
+// SpeaksForJob reports whether r's verdict is the whole job's. One rank's is not: its line is most often
+// an innocent one, where it waits for another rank, so the merged report speaks for all.
+func SpeaksForJob(r *report.Report) bool {
+	return r.Rank == nil || r.WorldSize == 1 || len(r.Ranks) > 0
+}
+
 // Annotation returns a workflow command, without a newline, that marks the culprit's line
 // with the first screen of the report. workspace is the checkout, or empty.
 func Annotation(r *report.Report, workspace string) string {

@@ -32,7 +32,10 @@ func TestIsLauncher(t *testing.T) {
 }
 
 func TestSpread(t *testing.T) {
-	for environ, want := range map[string]bool{"LOCAL_WORLD_SIZE=4": true, "LOCAL_WORLD_SIZE=8 SLURM_NNODES=2": false, "SLURM_NNODES=2": true, "": false} {
+	for environ, want := range map[string]bool{
+		"LOCAL_WORLD_SIZE=4": true, "LOCAL_WORLD_SIZE=8 SLURM_NNODES=2": false, "SLURM_NNODES=2": true, "": false,
+		"LOCAL_WORLD_SIZE=4 MASTER_ADDR=127.0.0.1": false, "LOCAL_WORLD_SIZE=4 MASTER_ADDR=localhost GROUP_WORLD_SIZE=2": true,
+	} {
 		assert.Equal(t, want, Spread(strings.Fields(environ), 8), environ)
 	}
 }
