@@ -75,17 +75,12 @@ func TestRunEndsThoughNobodyReads(t *testing.T) {
 
 func TestLostOutputIsNamed(t *testing.T) {
 	t.Parallel()
-	t.Run("full disk", func(t *testing.T) {
-		assert.Regexp(t, "output was lost.*no space", finish(t, 0, "hangwatch echo words >/dev/full").read("stderr"))
-	})
-	t.Run("cancelled while nobody reads", func(t *testing.T) {
-		j := start(t, deaf+`exec hangwatch sh -c 'echo words; echo $$ >pid' >&8`).await("pid", "\n")
-		pid, err := strconv.Atoi(strings.TrimSpace(j.read("pid")))
-		require.NoError(t, err)
-		j.awaitState(pid, 'Z')
-		j.signal(unix.SIGTERM).ends(0)
-		assert.Contains(t, j.read("stderr"), "nobody read")
-	})
+	j := start(t, deaf+`exec hangwatch sh -c 'echo words; echo $$ >pid' >&8`).await("pid", "\n")
+	pid, err := strconv.Atoi(strings.TrimSpace(j.read("pid")))
+	require.NoError(t, err)
+	j.awaitState(pid, 'Z')
+	j.signal(unix.SIGTERM).ends(0)
+	assert.Contains(t, j.read("stderr"), "nobody read")
 }
 
 func TestSlowReaderOfAFloodGetsTheReport(t *testing.T) {

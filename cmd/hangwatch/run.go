@@ -17,8 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/deliver/publish"
+	"github.com/hangwatch/hangwatch/internal/run/relay"
 	"github.com/hangwatch/hangwatch/internal/run/repeat"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
+	"github.com/hangwatch/hangwatch/internal/system/inherited"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -31,20 +33,20 @@ const (
 
 // Flags that hangwatch gives to another hangwatch.
 const (
-	oneRunFlag = "internal-run" // one of --repeat's, with the path for its report
-	keeperFlag = "internal-keeper"
+	oneRunFlag   = "internal-run"      // one of --repeat's, with the path for its report
+	detachedFlag = "internal-detached" // the watcher of a rank, in a session of its own
 )
 
 type runFlags struct {
 	*flags
-	cfg             watch.Config
-	runs, jobs      int
-	oneRun          string
-	keeper, version bool
+	cfg               watch.Config
+	runs, jobs        int
+	oneRun            string
+	detached, version bool
 }
 
 func parseRunFlags(args []string) (*runFlags, error) {
-	f := &runFlags{flags: newFlags(os.Stderr), cfg: watch.Config{Heartbeat: heartbeatAfter}}
+	f := &runFlags{flags: newFlags(os.Stderr)}
 	cfg := &f.cfg
 	f.duration(&cfg.Timeout, "timeout")
 	f.duration(&cfg.Idle, "idle")
@@ -70,7 +72,7 @@ func parseRunFlags(args []string) (*runFlags, error) {
 	f.IntVar(&f.jobs, "jobs", 1, "")
 	f.BoolVar(&f.version, "version", false, "")
 	f.StringVar(&f.oneRun, oneRunFlag, "", "")
-	f.BoolVar(&f.keeper, keeperFlag, false, "")
+	f.BoolVar(&f.detached, detachedFlag, false, "")
 	if err := f.parse(args); err != nil || f.version {
 		return f, err
 	}
@@ -112,14 +114,17 @@ func run(args []string) (int, error) {
 		return 0, err
 	}
 	signals := notify()
+	hasPeers := ownRank != nil && size != 1
 	var r *report.Report
 	switch {
 	case f.given("repeat") && f.oneRun == "":
 		r, err = runRepeatedly(f, args, signals)
-	case ownRank != nil && size != 1 && !f.keeper && f.oneRun == "" && !ownsTerminal():
-		return runBehindFront(slices.Concat([]string{os.Args[0], "--" + keeperFlag}, args), signals)
+	case !hasPeers:
+		r, err = runOnce(f, signals, nil)
+	case !f.detached && f.oneRun == "" && !relay.InForeground():
+		return runDetached(slices.Concat([]string{os.Args[0], "--" + detachedFlag}, args), signals)
 	default:
-		r, err = runOnce(f, signals)
+		r, err = runOnce(f, signals, ownRank)
 	}
 	if err != nil {
 		return 0, err
@@ -130,14 +135,34 @@ func run(args []string) (int, error) {
 	return r.ExitCode, nil
 }
 
-func runOnce(f *runFlags, signals <-chan os.Signal) (*report.Report, error) {
+// newHost lends this whole process to the run. ownRank is set if the command is one of several ranks.
+func newHost(f *runFlags, signals <-chan os.Signal, ownRank *int) *watch.Host {
 	host := &watch.Host{Signals: signals, KeepsReports: f.publisher.Wanted(), Copier: []string{"/proc/self/exe", copyCommand}}
-	host.Publish = func(r *report.Report, stage publish.Stage) string {
-		if stage == publish.Final && f.publisher.Wanted() {
-			surviveClosedStdout()
-		}
-		return f.publisher.Stage(r, stage)
+	if !f.given("heartbeat") {
+		host.Heartbeat = heartbeatAfter
 	}
+	needed := append(f.publisher.Paths(), f.cfg.KernelLog)
+	host.Started = func(pid int) {
+		// A launcher takes the end of a rank's socket for its death, and would not wait for its status.
+		if ownRank != nil {
+			f.publisher.MarkPending(pid, *ownRank)
+			return
+		}
+		inherited.Release([]int{unix.Stdin}, needed)
+		if startsMore := f.cfg.RerunTraced || f.cfg.OnHang != ""; !startsMore {
+			inherited.Release(inherited.Descriptors(), needed)
+		}
+	}
+	host.CloseStdout = func() { inherited.Release([]int{unix.Stdout}, needed) }
+	host.Publish = func(r *report.Report, stage publish.Stage, log publish.Log) {
+		surviveClosedStdout()
+		f.publisher.Deliver(r, stage, log)
+	}
+	return host
+}
+
+func runOnce(f *runFlags, signals <-chan os.Signal, ownRank *int) (*report.Report, error) {
+	host := newHost(f, signals, ownRank)
 	start := func(path string, argv []string) (*report.Report, error) {
 		cmd := &exec.Cmd{Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 		return watch.Run(context.Background(), cmd, f.cfg, host)
@@ -167,7 +192,7 @@ func runRepeatedly(f *runFlags, args []string, signals <-chan os.Signal) (*repor
 	r, err := repeat.Run(repeat.Options{
 		Runs: f.runs, Jobs: f.jobs, Signals: signals, Patience: cmp.Or(f.cfg.Timeout, f.cfg.Idle),
 		Argv:    func(path string) []string { return slices.Concat([]string{os.Args[0], "--" + oneRunFlag, path}, args) },
-		Publish: func(r *report.Report) string { return f.publisher.Stage(r, publish.Final) },
+		Publish: func(r *report.Report, say func(string)) { f.publisher.Deliver(r, publish.Final, publish.Log{Say: say}) },
 	})
 	if broken, ok := errors.AsType[*repeat.StatusError](err); ok && broken.Status > 0 {
 		err = exitError{err, broken.Status}

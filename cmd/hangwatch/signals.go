@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
+	"github.com/hangwatch/hangwatch/internal/system/inherited"
+	"github.com/hangwatch/hangwatch/internal/system/threads"
 )
 
 // notify subscribes to the signals that cancel the job or are passed on.
@@ -22,9 +24,30 @@ func notify() <-chan os.Signal {
 			wanted = append(wanted, s)
 		}
 	}
-	signals := make(chan os.Signal, 256)
-	signal.Notify(signals, wanted...)
+	const room = 256
+	received, signals := make(chan os.Signal, room), make(chan os.Signal, room)
+	signal.Notify(received, wanted...)
+	go dropEchoes(received, signals)
 	return signals
+}
+
+// dropEchoes takes cancels that come together for one, as GNU timeout signals both its child and its group.
+// Only a later one cuts a grace short.
+func dropEchoes(received <-chan os.Signal, signals chan<- os.Signal) {
+	const echoTime = 250 * time.Millisecond
+	var cancelled time.Time
+	for s := range received {
+		if watch.Cancels(s) {
+			if time.Since(cancelled) < echoTime {
+				continue
+			}
+			cancelled = time.Now()
+		}
+		// One SIGCHLD stands for any number, and a flood of them must not keep out a cancel.
+		if s != unix.SIGCHLD || len(signals) < cap(signals)/2 {
+			signals <- s
+		}
+	}
 }
 
 // surviveClosedStdout turns the SIGPIPE with which Go would end us into a write error.
@@ -40,31 +63,28 @@ func dieOfInterrupt() {
 	time.Sleep(100 * time.Millisecond)
 }
 
-func ownsTerminal() bool {
-	self, _ := procfile.ReadStat(os.Getpid())
-	return self.TTY != 0 && self.Foreground == unix.Getpgrp()
-}
-
-// runBehindFront leaves the watching to a second hangwatch in a session of its
+// runDetached leaves the watching to a second hangwatch in a session of its
 // own. When one rank fails, a launcher may end the others with SIGKILL; that
 // now reaches only this process, and its death cancels the job with a report.
-func runBehindFront(argv []string, signals <-chan os.Signal) (int, error) {
+func runDetached(argv []string, signals <-chan os.Signal) (int, error) {
+	threads.Reserve(true)
 	runtime.LockOSThread() // for Pdeathsig
-	keeper := &exec.Cmd{Path: "/proc/self/exe", Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	keeper.SysProcAttr = &unix.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGTERM}
-	if err := keeper.Start(); err != nil {
+	watcher := &exec.Cmd{Path: "/proc/self/exe", Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	watcher.SysProcAttr = &unix.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGTERM}
+	if err := watcher.Start(); err != nil {
 		return 0, err
 	}
+	inherited.Release([]int{unix.Stdout}, nil)
 	go func() {
 		for s := range signals {
 			if s != unix.SIGCHLD {
-				_ = keeper.Process.Signal(s)
+				_ = watcher.Process.Signal(s)
 			}
 		}
 	}()
-	_ = keeper.Wait()
-	if status, ok := keeper.ProcessState.Sys().(interface{ Signal() unix.Signal }); ok && status.Signal() > 0 {
+	_ = watcher.Wait()
+	if status, ok := watcher.ProcessState.Sys().(interface{ Signal() unix.Signal }); ok && status.Signal() > 0 {
 		return 128 + int(status.Signal()), nil
 	}
-	return keeper.ProcessState.ExitCode(), nil
+	return watcher.ProcessState.ExitCode(), nil
 }

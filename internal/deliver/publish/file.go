@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math/rand/v2"
@@ -19,13 +20,15 @@ import (
 // inPlace reports whether path is a stream or a device, which cannot be replaced, and is written only once.
 func inPlace(path string) bool {
 	info, err := os.Stat(path)
-	return isDescriptor(follow(path)) || err == nil && !info.Mode().IsRegular()
+	isSpecial := err == nil && !info.Mode().IsRegular()
+	return isSpecial || isDescriptor(follow(path))
 }
 
 // isDescriptor reports whether path names an open file, which may well be a regular one.
 func isDescriptor(path string) bool {
 	dir := filepath.Dir(path)
-	return stdStream(path) != nil || dir == "/dev/fd" || strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd"
+	underProc := strings.HasPrefix(dir, "/proc/") && filepath.Base(dir) == "fd"
+	return stdStream(path) != nil || dir == "/dev/fd" || underProc
 }
 
 // follow returns where the links at path lead, whether or not a file is there yet.
@@ -90,10 +93,14 @@ func stdStream(path string) *os.File {
 	return nil
 }
 
-func createBeside(path string) (*os.File, error) {
+// nameBeside returns a name for a temporary file in the folder of path.
+func nameBeside(path string) string {
 	dir, _ := filepath.Split(path)
-	name := dir + ".hangwatch-" + strconv.FormatUint(rand.Uint64(), 36)
-	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	return dir + ".hangwatch-" + strconv.FormatUint(rand.Uint64(), 36)
+}
+
+func createBeside(path string) (*os.File, error) {
+	return os.OpenFile(nameBeside(path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 }
 
 // write replaces path whole or not at all, where it is a regular file.
@@ -114,19 +121,27 @@ func write(path string, watched stall.Wrap, render func(io.Writer) error) error 
 	return err
 }
 
+// replace gives the new file a name only once it is whole, so a job that is killed meanwhile leaves nothing behind.
 func replace(path string, watched stall.Wrap, render func(io.Writer) error) error {
-	file, err := createBeside(path)
-	if err != nil {
-		return cause(err)
+	name := nameBeside(path)
+	file, link, err := createUnnamed(name)
+	if err != nil { // NFS, for one, has no unnamed files
+		if file, err = createBeside(path); err != nil {
+			return cause(err)
+		}
+		name, link = file.Name(), func() error { return nil }
 	}
 	if old, err := os.Stat(path); err == nil {
 		_ = file.Chmod(old.Mode().Perm())
 	}
-	if err = cmp.Or(buffered(watched(file), render), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+	if err = buffered(watched(file), render); err == nil {
+		err = link()
+	}
+	if err = cmp.Or(err, file.Close()); err == nil {
+		err = os.Rename(name, path)
 	}
 	if err != nil {
-		_ = os.Remove(file.Name())
+		_ = os.Remove(name)
 	}
 	return cause(err)
 }
@@ -143,8 +158,18 @@ func unwatched(w io.Writer) io.Writer { return w }
 
 func buffered(w io.Writer, render func(io.Writer) error) error {
 	buffer := bufio.NewWriterSize(w, 64<<10)
-	if err := render(buffer); err != nil {
+	if err := safely(buffer, render); err != nil {
 		return err
 	}
 	return buffer.Flush()
+}
+
+// safely turns a panic in a renderer into an error, so that the other forms of the report still go out.
+func safely(w io.Writer, render func(io.Writer) error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a bug in hangwatch: %v", cause)
+		}
+	}()
+	return render(w)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hangwatch/hangwatch/internal/deliver/embedded"
@@ -17,9 +18,6 @@ import (
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
 )
-
-// writeTime is how long a file that takes nothing may hold up a watchdog.
-const writeTime = 3 * time.Second
 
 // A Publisher holds the report flags of one invocation.
 type Publisher struct {
@@ -75,14 +73,13 @@ func (p *Publisher) Check(rank *int) error {
 // Print writes the files and prints the text on stdout, for a subcommand.
 func (p *Publisher) Print(r *report.Report) error {
 	var errs []error
-	toStdout := false
-	for _, t := range p.targets(r) {
-		toStdout = toStdout || stdStream(t.path) == os.Stdout
+	targets := p.targets(r)
+	for _, t := range targets {
 		if err := write(t.path, unwatched, t.render); err != nil {
 			errs = append(errs, fmt.Errorf("%s %s could not be written: %w", t.flag, t.path, err))
 		}
 	}
-	if !toStdout {
+	if toStdout := slices.ContainsFunc(targets, func(t target) bool { return stdStream(t.path) == os.Stdout }); !toStdout {
 		_, err := io.WriteString(os.Stdout, p.text(r))
 		errs = append(errs, err)
 	}
@@ -90,33 +87,75 @@ func (p *Publisher) Print(r *report.Report) error {
 	return errors.Join(errs...)
 }
 
-// Stage saves the files, and returns what to add to stderr.
+// Paths returns the files that a report goes to, with /dev/stdout for "-".
+func (p *Publisher) Paths() []string {
+	paths := []string{p.JSON, p.JUnit, p.HTML, os.Getenv("GITHUB_STEP_SUMMARY")}
+	if slices.Contains(paths, "-") {
+		paths = append(paths, "/dev/stdout")
+	}
+	return paths
+}
+
+// Stage is [Publisher.Deliver] for a caller that prints afterwards. It returns what to add to stderr.
 func (p *Publisher) Stage(r *report.Report, stage Stage) string {
+	var said strings.Builder
+	p.Deliver(r, stage, Log{Say: func(text string) { said.WriteString(text) }})
+	return said.String()
+}
+
+// Deliver prints what is new of the report, and then saves the files. A cancelled job may not live to see those.
+func (p *Publisher) Deliver(r *report.Report, stage Stage, log Log) {
+	if stage == Buried {
+		log.Say(p.reminder())
+		return
+	}
 	changed := stage != Final || !p.saved || r.Rerun != nil || len(r.Survivors) > 0
-	problems := p.save(r, changed, stage == Final)
 	switch {
 	case p.Quiet:
-		return problems
 	case stage == Draft:
-		return r.Headline() + "; gathering what was asked for\n" + problems
+		log.Say(interim(r))
+	default:
+		p.announce(r, changed, log.Say)
 	}
-	text := ""
-	if noteworthy(r) && (changed || p.printed == "") {
+	log.Say(p.save(r, changed, stage == Final, log.GiveUp))
+}
+
+// interim is worded as a heartbeat is, so that "hangwatch:" still marks the start of the report.
+func interim(r *report.Report) string {
+	lines := strings.SplitN(r.Text(), "\n", 3)
+	return fmt.Sprintf("[hangwatch] so far: %s\n[hangwatch] %s\n[hangwatch] gathering what was asked for\n",
+		strings.TrimPrefix(lines[0], "hangwatch: "), strings.TrimSpace(lines[1]))
+}
+
+func (p *Publisher) announce(r *report.Report, changed bool, say func(string)) {
+	first := p.printed == ""
+	if hasNews := changed || first; hasNews && noteworthy(r) {
 		// What is learnt after the tree has ended comes at the end of the text.
 		whole := p.text(r)
-		if text = strings.TrimPrefix(whole, p.printed); p.printed == "" {
-			text += p.tellGitHub(r)
+		say(strings.TrimPrefix(whole, p.printed))
+		if p.printed = whole; first {
+			say(p.tellGitHub(r))
 		}
-		p.printed = whole
 	}
 	if !p.embedded {
-		text, p.embedded = text+p.block(r), true
+		say(p.block(r))
+		p.embedded = true
 	}
-	return text + problems
+}
+
+// reminder returns the first lines of what was printed.
+func (p *Publisher) reminder() string {
+	const most = 12
+	if p.printed == "" {
+		return ""
+	}
+	first, _, _ := strings.Cut(p.printed, "\n\n")
+	lines := strings.Split(strings.TrimSuffix(first, "\n"), "\n")
+	return "\n[hangwatch] the output above came as the job was ended; the report before it began:\n" + strings.Join(lines[:min(len(lines), most)], "\n") + "\n"
 }
 
 // save returns a line for each file that it could not write.
-func (p *Publisher) save(r *report.Report, files, streams bool) (problems string) {
+func (p *Publisher) save(r *report.Report, files, streams bool, giveUpOnStream func(time.Duration) bool) (problems string) {
 	if !p.Wanted() {
 		return ""
 	}
@@ -125,8 +164,20 @@ func (p *Publisher) save(r *report.Report, files, streams bool) (problems string
 		if p.failed[t.path] {
 			continue
 		}
-		err := stall.Guard(stall.After(writeTime), func(watched stall.Wrap) error {
-			if stream := inPlace(t.path); stream && !streams || !stream && !files {
+		var isStream atomic.Bool // even finding that out may block
+		giveUp := func(stalled time.Duration) bool {
+			if isStream.Load() && giveUpOnStream != nil {
+				return giveUpOnStream(stalled)
+			}
+			return stalled > stall.Patience
+		}
+		err := stall.Guard(giveUp, func(watched stall.Wrap) error {
+			due := files
+			if inPlace(t.path) {
+				due = streams
+				isStream.Store(true)
+			}
+			if !due {
 				return nil
 			}
 			return write(t.path, watched, t.render)
@@ -150,10 +201,11 @@ func noteworthy(r *report.Report) bool {
 	if r.Verdict == nil {
 		return false
 	}
-	return r.Verdict.Kind != report.Unknown || len(r.Verdict.Notes) > 0 || len(r.Faults) > 0 ||
-		r.Outcome != report.OutcomeExited && r.Outcome != report.OutcomeSignaled ||
-		slices.ContainsFunc(r.KernelLog.Records, func(k report.KernelRecord) bool { return !k.BeforeStart && !k.Harmless }) ||
-		slices.ContainsFunc(r.Gaps, func(g report.Gap) bool { return g.Source == "debug_agent" })
+	endedByItself := r.Outcome == report.OutcomeExited || r.Outcome == report.OutcomeSignaled
+	explained := r.Verdict.Kind != report.Unknown || len(r.Verdict.Notes) > 0 || len(r.Faults) > 0
+	kernelSpoke := slices.ContainsFunc(r.KernelLog.Records, func(k report.KernelRecord) bool { return !k.BeforeStart && !k.Harmless })
+	agentMissing := slices.ContainsFunc(r.Gaps, func(g report.Gap) bool { return g.Source == "debug_agent" })
+	return !endedByItself || explained || kernelSpoke || agentMissing
 }
 
 func (p *Publisher) text(r *report.Report) string {
@@ -166,7 +218,7 @@ func (p *Publisher) text(r *report.Report) string {
 func (p *Publisher) block(r *report.Report) string {
 	var block strings.Builder
 	if p.Embed {
-		if err := embedded.Write(&block, r); err != nil {
+		if err := safely(&block, func(w io.Writer) error { return embedded.Write(w, r) }); err != nil {
 			return "hangwatch: --embed: " + err.Error() + "\n"
 		}
 	}
@@ -178,6 +230,11 @@ func (p *Publisher) tellGitHub(r *report.Report) (annotations string) {
 	if os.Getenv("GITHUB_ACTIONS") != "true" || !r.Failed() {
 		return ""
 	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			annotations += fmt.Sprintf("hangwatch: the annotation could not be written: %v\n", cause)
+		}
+	}()
 	if path := os.Getenv("GITHUB_STEP_SUMMARY"); path != "" {
 		err := overwrite(path, os.O_APPEND|os.O_CREATE, unwatched, func(w io.Writer) error {
 			_, err := io.WriteString(w, github.Summary(r))

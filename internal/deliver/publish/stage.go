@@ -1,5 +1,7 @@
 package publish
 
+import "time"
+
 // A Stage says how complete a report is.
 type Stage int
 
@@ -11,4 +13,14 @@ const (
 	Ready
 	// Final adds the survivors and the traced rerun.
 	Final
+	// Buried follows Final if the tree printed much as it ended, after the report.
+	Buried
 )
+
+// A Log is the stderr of a run, which the report shares with the command.
+type Log struct {
+	// Say prints text. It need not wait for the reader.
+	Say func(text string)
+	// GiveUp reports whether a report's pipe that has taken nothing for so long is left behind; nil means after stall.Patience.
+	GiveUp func(stalled time.Duration) bool
+}

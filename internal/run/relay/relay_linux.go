@@ -4,12 +4,13 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/run/output"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 )
 
 // A Relay carries the stdout and stderr of one command.
@@ -17,52 +18,88 @@ type Relay struct {
 	// Stdout and Stderr are what the command is to be given.
 	Stdout, Stderr *os.File
 
-	streams  []*stream
-	stderr   *sink
-	terminal *os.File // one that the command writes to directly
+	opts      Options
+	streams   []*stream
+	followers []*follower
+	sinks     []*sink
+	stderr    *sink
+	terminal  *os.File // one that the command writes to unseen
 }
 
-// New prepares to relay to the writers, of which nil ones discard. A terminal
-// is handed to the command as it is, unless seeTerminal asks for a
-// pseudo-terminal in between, on which job control and raw mode do not work.
-func New(stdout, stderr io.Writer, scanner *output.Scanner, seeTerminal bool) (_ *Relay, err error) {
-	r := &Relay{}
+// Options configure a [Relay].
+type Options struct {
+	// SeeTerminal asks for a pseudo-terminal in front of a terminal, which is otherwise not watched.
+	SeeTerminal bool
+	// KeepStderr keeps stderr open for [Relay.Say] after the command has closed its own.
+	KeepStderr bool
+	// StdoutClosed, if set, is called when the command has closed a stdout that is not also its stderr.
+	StdoutClosed func()
+	// Activity, if set, returns a number that changes whenever the command may have written.
+	// What a file gains while it stays the same is another program's output.
+	Activity func() uint64
+}
+
+// New prepares to relay to the writers, of which nil ones discard.
+func New(stdout, stderr io.Writer, scanner *output.Scanner, opts Options) (_ *Relay, err error) {
+	r := &Relay{opts: opts}
 	defer func() {
 		if err != nil {
 			r.Abandon()
 		}
 	}()
-	if r.Stdout, r.stderr, err = r.add(stdout, scanner, seeTerminal); err != nil {
+	if r.Stdout, err = r.add(stdout, scanner); err != nil {
 		return nil, err
 	}
-	// Only one pipe for both keeps their order.
-	if r.Stderr = r.Stdout; !Same(stdout, stderr) {
-		r.Stderr, r.stderr, err = r.add(stderr, scanner, seeTerminal)
+	switch {
+	case !Same(stdout, stderr):
+		r.Stderr, err = r.add(stderr, scanner)
+	case len(r.streams) > 0:
+		r.Stderr = r.Stdout // only one pipe for both keeps their order
+	default:
+		r.Stderr = stderr.(*os.File)
 	}
+	r.stderr = r.sinks[len(r.sinks)-1]
 	return r, err
 }
 
-func (r *Relay) add(w io.Writer, scanner *output.Scanner, seeTerminal bool) (commandEnd *os.File, to *sink, err error) {
-	if to, err = newSink(w); err != nil {
-		return nil, nil, err
+// add returns what the command is to be given in place of w.
+func (r *Relay) add(w io.Writer, scanner *output.Scanner) (*os.File, error) {
+	to, err := newSink(w)
+	if err != nil {
+		return nil, err
 	}
+	r.sinks = append(r.sinks, to)
+	return r.connect(w, to, scanner)
+}
+
+func (r *Relay) connect(w io.Writer, to *sink, scanner *output.Scanner) (commandEnd *os.File, err error) {
+	original, _ := w.(*os.File)
 	s := &stream{to: to, done: make(chan struct{})}
-	if to.file != nil && IsTerminal(to.file) {
-		if seeTerminal {
-			s.from, s.commandEnd, err = openPseudoTerminal(to.file)
+	switch to.kind {
+	case refusing:
+		return original, nil
+	case regularFile:
+		if to.follower = newFollower(to, scanner, r.opts.Activity); to.follower != nil {
+			r.followers = append(r.followers, to.follower)
+			return original, nil
 		}
-		if !seeTerminal || err != nil {
-			to.close()
-			r.terminal = w.(*os.File)
-			return r.terminal, &sink{w: w, turn: to.turn}, nil
+	case terminal:
+		if r.opts.SeeTerminal {
+			s.from, s.commandEnd, s.keyboard = openPseudoTerminal(to.file)
 		}
-	} else if s.from, s.commandEnd, err = openPipe(); err != nil {
-		to.close()
-		return nil, nil, err
+		if s.from == nil {
+			r.terminal, to.unseen = original, true
+			return original, nil
+		}
+	}
+	if s.from == nil {
+		if s.from, s.commandEnd, err = openPipe(); err != nil {
+			return nil, err
+		}
 	}
 	s.scan = scanner.Stream()
 	r.streams = append(r.streams, s)
-	return s.commandEnd, to, nil
+	return s.commandEnd, nil
 }
 
 // openPipe returns a pipe of which only the reading end is non-blocking.
@@ -92,7 +129,22 @@ func Same(a, b io.Writer) (equal bool) {
 func (r *Relay) Start() {
 	for _, s := range r.streams {
 		_ = s.commandEnd.Close()
-		go s.copy()
+		go s.run(func() { r.passOnClose(s.to) })
+	}
+	for _, f := range r.followers {
+		go f.run()
+	}
+}
+
+// passOnClose lets a reader see that the command has closed its end.
+func (r *Relay) passOnClose(to *sink) {
+	isStderr := to == r.stderr
+	if isStderr && r.opts.KeepStderr {
+		return
+	}
+	to.close()
+	if !isStderr && r.opts.StdoutClosed != nil {
+		r.opts.StdoutClosed()
 	}
 }
 
@@ -100,150 +152,104 @@ func (r *Relay) Start() {
 func (r *Relay) Abandon() {
 	for _, s := range r.streams {
 		_ = errors.Join(s.commandEnd.Close(), s.from.Close())
-		s.to.close()
+	}
+	r.release()
+}
+
+func (r *Relay) release() {
+	for _, f := range r.followers {
+		f.close()
+	}
+	for _, to := range r.sinks {
+		to.close()
 	}
 }
 
-// Watched reports whether all output passes through the relay.
+// Watched reports whether the scanner sees all output.
 func (r *Relay) Watched() bool { return r.terminal == nil }
 
-// TerminalUsed returns, to within some seconds, when a terminal that is not watched was last written.
-func (r *Relay) TerminalUsed() time.Time {
+// CatchUp has the scanner read what the command has written to files by now.
+func (r *Relay) CatchUp() {
+	for _, f := range r.followers {
+		stall.Within(fileTime, f.lookNow)
+	}
+}
+
+// LastUsed returns the last sign of output that the scanner may not have had: a write to a terminal that
+// is not watched (to within some seconds), a file written over, or the end of a wait for a reader.
+func (r *Relay) LastUsed() (last time.Time) {
 	if r.terminal != nil {
 		if info, err := r.terminal.Stat(); err == nil {
-			return info.ModTime()
+			last = info.ModTime()
 		}
 	}
-	return time.Time{}
+	for _, to := range r.sinks {
+		if used := to.used.get(); used.After(last) {
+			last = used
+		}
+	}
+	return last
 }
 
 // Stalled returns how long a write has been waiting for its reader.
 func (r *Relay) Stalled() (longest time.Duration) {
-	for _, s := range r.streams {
-		if since := s.writingSince.Load(); since != 0 {
-			longest = max(longest, time.Since(time.Unix(0, since)))
-		}
+	for _, to := range r.sinks {
+		longest = max(longest, to.stalled())
 	}
 	return longest
 }
 
-// Say writes text of the watchdog's own to stderr, on a fresh line. It gives up
-// when the reader has taken nothing for the length of patience, and returns
-// false if none of the text is on its way by then.
-func (r *Relay) Say(text string, patience time.Duration) bool { return r.stderr.say(text, patience) }
+// HeldUntil returns when a reader that now holds up the output will have had its time, or the zero time.
+// Up to then the silence is not the command's.
+func (r *Relay) HeldUntil() time.Time {
+	if stalled := r.Stalled(); stalled > slowWrite {
+		return time.Now().Add(stall.Patience - stalled)
+	}
+	return time.Time{}
+}
 
-// Resize gives the pseudo-terminals the size of the real ones.
-func (r *Relay) Resize() {
+// Say queues text of the watchdog's own for stderr, where it starts on a fresh line.
+func (r *Relay) Say(text string) { r.stderr.queue(text) }
+
+// SayBetweenLines writes text to stderr only if that is known to split no line and to wait for nothing.
+func (r *Relay) SayBetweenLines(text string) { r.stderr.sayBetweenLines(text) }
+
+// Flush waits until all that was said has been written. See [Relay.Drain] for giveUp.
+func (r *Relay) Flush(giveUp func(stalled time.Duration) bool) bool {
+	return r.stderr.await(r.stderr.lastMessage, giveUp)
+}
+
+// CountLines starts to count the lines that the command writes from now on, and returns a function that gives their number.
+func (r *Relay) CountLines() func() int {
+	r.CatchUp()
+	for _, to := range r.sinks {
+		to.lines.startAfter(r.backlog(to))
+	}
+	return func() (total int) {
+		for _, to := range r.sinks {
+			total += to.lines.total()
+		}
+		return total
+	}
+}
+
+// backlog returns how many bytes are waiting in the pipe that leads to a sink.
+func (r *Relay) backlog(to *sink) int {
+	if i := slices.IndexFunc(r.streams, func(s *stream) bool { return s.to == to }); i >= 0 {
+		return unread(r.streams[i].from)
+	}
+	return 0
+}
+
+// Resize gives the pseudo-terminals the size of the real ones, and reports whether there are any.
+func (r *Relay) Resize() (resized bool) {
 	for _, s := range r.streams {
-		if s.to.file != nil {
+		if s.keyboard != nil {
 			copySize(s.to.file, s.from)
+			resized = true
 		}
 	}
-}
-
-// Closed returns a channel that is closed once every stream that goes to a
-// plain io.Writer has ended. That is what exec.Cmd.Wait waits for.
-func (r *Relay) Closed() <-chan struct{} {
-	closed := make(chan struct{})
-	var awaited []*stream
-	for _, s := range r.streams {
-		if s.to.plain {
-			awaited = append(awaited, s)
-		}
-	}
-	if awaited == nil {
-		close(closed)
-		return closed
-	}
-	go func() {
-		defer close(closed)
-		for _, s := range awaited {
-			<-s.done
-		}
-	}()
-	return closed
-}
-
-// Drain passes on what the command has written and stops copying. It returns
-// false if giveUp, which is asked now and then, says so first.
-func (r *Relay) Drain(giveUp func() bool) bool {
-	for _, s := range r.streams {
-		_ = s.from.SetReadDeadline(time.Unix(0, 1))
-	}
-	ticks := time.NewTicker(20 * time.Millisecond)
-	defer ticks.Stop()
-	for _, s := range r.streams {
-		for !s.finished() {
-			select {
-			case <-s.done:
-			case <-ticks.C:
-				if giveUp() {
-					return false
-				}
-			}
-		}
-	}
-	return true
-}
-
-// AwaitReaders gives the readers of pipes some time to take the last bytes and
-// meet the end, after [Relay.Drain]. Cmd.Wait closes a StdoutPipe under them.
-func (r *Relay) AwaitReaders(patience time.Duration) {
-	deadline := time.Now().Add(patience)
-	for _, s := range r.streams {
-		if !s.finished() {
-			continue
-		}
-		for s.to.unread() && time.Now().Before(deadline) {
-			time.Sleep(time.Millisecond)
-		}
-		// A heartbeat may still be on its way into the caller's writer.
-		if s.to.takeTurn(time.Until(deadline)) {
-			s.to.yield()
-		}
-		if !s.open {
-			s.to.close()
-		}
-	}
-}
-
-// Err returns the first error of a write, once [Relay.Drain] has returned true.
-func (r *Relay) Err() error {
-	for _, s := range r.streams {
-		if s.err != nil {
-			return s.err
-		}
-	}
-	return nil
-}
-
-// Close ends the relay after [Relay.Drain]. A stream that a daemon still holds
-// goes to a process started from copier, which copies its stdin to its stdout
-// and outlives the watchdog.
-func (r *Relay) Close(copier []string) {
-	for _, s := range r.streams {
-		if s.finished() && s.open && !s.to.plain && copier != nil && s.handOver(copier) != nil {
-			go s.copyForever()
-			continue
-		}
-		_ = s.from.Close()
-		s.to.close()
-	}
-}
-
-func (s *stream) handOver(copier []string) error {
-	cmd := exec.Command(copier[0], copier[1:]...)
-	cmd.Stdin, cmd.Dir, cmd.SysProcAttr = s.from, "/", &unix.SysProcAttr{Setsid: true}
-	cmd.Env = []string{"PATH=/usr/bin:/bin"}
-	if s.to.file != nil {
-		cmd.Stdout = s.to.file
-	}
-	control(s.from, func(fd int) { _ = unix.SetNonblock(fd, false) })
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	go func() { _ = cmd.Wait() }()
-	return nil
+	return resized
 }
 
 // control runs f on a file's descriptor without the change of mode that File.Fd makes.
@@ -251,4 +257,13 @@ func control(file *os.File, f func(fd int)) {
 	if conn, err := file.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { f(int(fd)) })
 	}
+}
+
+// unread returns how many bytes a pipe or a terminal holds.
+func unread(file *os.File) (count int) {
+	control(file, func(fd int) {
+		n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+		count = int(n)
+	})
+	return count
 }

@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,22 +14,43 @@ import (
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 )
 
-// A sink is where a stream goes.
+// A kind is what a sink leads to.
+type kind int
+
+const (
+	other       kind = iota // nothing, or a device
+	plainWriter             // a writer of the caller's that is no file
+	pipe
+	socket
+	regularFile
+	terminal
+	refusing // a file on which every write fails, which the command must see for itself
+)
+
+// A sink is where one or both of the command's outputs go.
 type sink struct {
-	w io.Writer
+	kind kind
+	w    io.Writer
 	// file is our own duplicate of a destination that is a file. With it the
 	// caller may close its own, and a broken stdout does not kill this process.
 	file *os.File
-	// plain says that w is some other writer of the caller's.
-	plain bool
+	// follower is set if the command writes to the file itself, and unseen if it does so to a terminal.
+	follower *follower
+	unseen   bool
 
 	turn    chan struct{} // a lock that can be waited for with a deadline
-	midLine bool
-	closed  atomic.Bool
+	midLine bool          // guarded by turn
+	// lastMessage is closed when all that was queued has been written.
+	lastMessage chan struct{}
+
+	writingSince, used moment
+	lines              lineCounter
+	closed             atomic.Bool
 }
 
 func newSink(w io.Writer) (*sink, error) {
-	s := &sink{w: w, turn: make(chan struct{}, 1)}
+	s := &sink{w: w, turn: make(chan struct{}, 1), lastMessage: make(chan struct{})}
+	close(s.lastMessage)
 	switch w := w.(type) {
 	case nil:
 		s.w = io.Discard
@@ -37,12 +60,36 @@ func newSink(w io.Writer) (*sink, error) {
 		if err != nil {
 			return nil, &os.PathError{Op: "dup", Path: w.Name(), Err: err}
 		}
-		s.file = os.NewFile(uintptr(duplicate), w.Name())
+		s.kind, s.file = kindOf(duplicate), os.NewFile(uintptr(duplicate), w.Name())
 		s.w = blocking{s.file}
 	default:
-		s.plain = true
+		s.kind = plainWriter
 	}
 	return s, nil
+}
+
+func kindOf(fd int) kind {
+	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err == nil && flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return refusing
+	}
+	var stat unix.Stat_t
+	_ = unix.Fstat(fd, &stat)
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFIFO:
+		return pipe
+	case unix.S_IFSOCK:
+		return socket
+	case unix.S_IFREG:
+		return regularFile
+	case unix.S_IFCHR:
+		if devFull := unix.Mkdev(1, 7); uint64(stat.Rdev) == devFull { //nolint:unconvert // narrower on mips
+			return refusing
+		}
+		if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); err == nil {
+			return terminal
+		}
+	}
+	return other
 }
 
 // blocking waits for room even after another process that shares the file has
@@ -59,15 +106,28 @@ func (b blocking) Write(p []byte) (written int, err error) {
 	}
 }
 
-func (s *sink) write(p []byte) error {
+// write passes on output of the command's, which came at now.
+func (s *sink) write(p []byte, now time.Time) error {
 	s.turn <- struct{}{}
 	defer s.yield()
 	if s.closed.Load() {
 		return os.ErrClosed
 	}
 	s.midLine = p[len(p)-1] != '\n'
+	s.writingSince.set(now)
 	_, err := s.w.Write(p)
+	if time.Since(now) > slowWrite {
+		s.used.set(time.Now())
+	}
+	s.writingSince.clear()
 	return err
+}
+
+func (s *sink) stalled() time.Duration {
+	if since := s.writingSince.get(); !since.IsZero() {
+		return time.Since(since)
+	}
+	return 0
 }
 
 func (s *sink) takeTurn(patience time.Duration) bool {
@@ -86,43 +146,120 @@ func (s *sink) takeTurn(patience time.Duration) bool {
 
 func (s *sink) yield() { <-s.turn }
 
-func (s *sink) say(text string, patience time.Duration) (begun bool) {
+// queue has text written after all that was queued before. Only one goroutine may call it.
+func (s *sink) queue(text string) {
 	if text == "" {
-		return true
+		return
 	}
-	if !s.takeTurn(patience) {
-		return false
-	}
-	if s.midLine {
-		text = "\n" + text
-	}
-	s.midLine = false
-	_ = stall.Guard(stall.After(patience), func(watched stall.Wrap) error {
+	previous, done := s.lastMessage, make(chan struct{})
+	s.lastMessage = done
+	go func() {
+		defer close(done)
+		<-previous
+		s.turn <- struct{}{}
 		defer s.yield()
-		_, err := io.WriteString(watched(s.w), text)
-		return err
-	})
-	return true
+		s.writingSince.set(time.Now())
+		defer s.writingSince.clear()
+		if s.endsMidLine() {
+			text = "\n" + text
+		}
+		s.say(text)
+	}()
 }
 
-// unread reports whether the sink is a pipe that holds bytes.
-func (s *sink) unread() (holds bool) {
-	if s.file == nil {
-		return false
+func (s *sink) sayBetweenLines(text string) {
+	if s.unseen || !s.takeTurn(slowWrite) {
+		return
 	}
-	control(s.file, func(fd int) {
-		var stat unix.Stat_t
-		if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
-			n, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
-			holds = n > 0
+	go func() {
+		defer s.yield()
+		s.writingSince.set(time.Now())
+		defer s.writingSince.clear()
+		if !s.endsMidLine() {
+			s.say(text)
 		}
-	})
-	return holds
+	}()
 }
+
+// endsMidLine and say need the turn.
+func (s *sink) endsMidLine() bool {
+	if s.follower != nil {
+		return s.follower.endsMidLine()
+	}
+	return s.midLine
+}
+
+func (s *sink) say(text string) {
+	s.midLine = false
+	switch {
+	case s.closed.Load():
+	case s.follower != nil:
+		s.follower.writeOwn([]byte(text))
+	default:
+		_, _ = io.WriteString(stall.InPieces(s.w, func() { s.writingSince.set(time.Now()) }), text)
+	}
+}
+
+// await returns true once done is closed, and false if giveUp says so first.
+func (s *sink) await(done <-chan struct{}, giveUp func(stalled time.Duration) bool) bool {
+	for {
+		select {
+		case <-done:
+			return true
+		case <-time.After(20 * time.Millisecond):
+			if giveUp(s.stalled()) {
+				return false
+			}
+		}
+	}
+}
+
+func (s *sink) holdsBytes() bool { return unread(s.file) > 0 }
 
 func (s *sink) close() {
-	s.closed.Store(true)
-	if s.file != nil {
+	if !s.closed.Swap(true) && s.file != nil {
 		_ = s.file.Close()
 	}
+}
+
+// A moment is a time that several goroutines use. It starts as the zero time.
+type moment struct{ at atomic.Pointer[time.Time] }
+
+func (m *moment) set(t time.Time) { m.at.Store(&t) }
+func (m *moment) clear()          { m.at.Store(nil) }
+
+func (m *moment) get() time.Time {
+	if t := m.at.Load(); t != nil {
+		return *t
+	}
+	return time.Time{}
+}
+
+// A lineCounter costs nothing until it is started.
+type lineCounter struct {
+	mu          sync.Mutex
+	started     bool
+	skip, lines int
+}
+
+func (c *lineCounter) startAfter(skip int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.started, c.skip = true, skip
+}
+
+func (c *lineCounter) add(p []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.started {
+		skipped := min(c.skip, len(p))
+		c.skip -= skipped
+		c.lines += bytes.Count(p[skipped:], []byte{'\n'})
+	}
+}
+
+func (c *lineCounter) total() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lines
 }

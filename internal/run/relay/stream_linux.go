@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -24,12 +25,13 @@ const (
 	maxPipe = 1 << 20
 )
 
-// A stream is one pipe from the command.
+// A stream is one pipe or pseudo-terminal from the command.
 type stream struct {
 	from, commandEnd *os.File
 	to               *sink
 	scan             *output.Stream
-	writingSince     atomic.Int64
+	keyboard         *keyboard // of a pseudo-terminal
+	readerGone       atomic.Bool
 
 	done chan struct{}
 	// These two may be read once done is closed.
@@ -46,8 +48,52 @@ func (s *stream) finished() bool {
 	}
 }
 
-func (s *stream) copy() {
+// run copies until the stream ends or is interrupted. It calls closed if the command has closed its end.
+func (s *stream) run(closed func()) {
 	defer close(s.done)
+	if s.to.kind == pipe || s.to.kind == socket {
+		defer s.watchReader()()
+	}
+	if s.keyboard != nil {
+		go s.keyboard.run(s.done)
+	}
+	switch err := s.copy(); {
+	case s.readerGone.Load():
+		s.open = false
+		_ = s.from.Close()
+	case errors.Is(err, io.EOF):
+		closed()
+	}
+}
+
+// interrupt ends the copying with what the pipe holds now.
+func (s *stream) interrupt() { _ = s.from.SetReadDeadline(time.Unix(0, 1)) }
+
+// watchReader closes our pipe as soon as the sink loses its reader. A command such as `tail -f` polls for that.
+func (s *stream) watchReader() (stop func()) {
+	poller, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return func() {} // the next write will tell
+	}
+	// With no event asked for, only errors and hang-ups come.
+	control(s.to.file, func(fd int) { _ = unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{}) })
+	_ = unix.SetNonblock(poller, true)
+	file := os.NewFile(uintptr(poller), "epoll")
+	hungUp := func(fd uintptr) bool {
+		n, _ := unix.EpollWait(int(fd), make([]unix.EpollEvent, 1), 0)
+		return n > 0
+	}
+	go func() {
+		if conn, err := file.SyscallConn(); err == nil && conn.Read(hungUp) == nil {
+			s.readerGone.Store(true)
+			s.interrupt()
+		}
+	}()
+	return func() { _ = file.Close() }
+}
+
+// copy returns the error that ended the reading, if one did.
+func (s *stream) copy() error {
 	buffer := make([]byte, firstBuffer)
 	for {
 		n, err := s.from.Read(buffer)
@@ -56,7 +102,7 @@ func (s *stream) copy() {
 		}
 		began := time.Now()
 		if err != nil || !s.pass(buffer[:n], began) {
-			return
+			return err
 		}
 		switch {
 		case time.Since(began) > slowWrite:
@@ -103,19 +149,21 @@ func (s *stream) pass(p []byte, now time.Time) bool {
 	} else {
 		s.scan.Scan(p, now)
 	}
-	s.writingSince.Store(now.UnixNano())
-	err := s.to.write(p)
-	s.writingSince.Store(0)
-	// The command is to meet a closed reader as it would unwrapped, but a full disk must not raise SIGPIPE.
-	broken := errors.Is(err, unix.EPIPE)
-	if s.err == nil && (!broken || s.to.plain) {
+	s.to.lines.add(p)
+	if s.keyboard != nil {
+		s.keyboard.copyModes() // before a prompt shows
+	}
+	switch err := s.to.write(p, now); {
+	case err == nil:
+		return true
+	case s.to.kind == plainWriter: // as os/exec has it
 		s.err = err
+	case !errors.Is(err, unix.EPIPE): // a full disk must not raise SIGPIPE
+		s.err = cmp.Or(s.err, err)
+		return true
 	}
-	if broken || err != nil && s.to.plain {
-		_ = s.from.Close()
-		return false
-	}
-	return true
+	_ = s.from.Close()
+	return false
 }
 
 // copyForever serves a daemon for as long as this process lives.

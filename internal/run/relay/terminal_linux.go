@@ -16,10 +16,29 @@ func IsTerminal(file *os.File) (is bool) {
 	return is
 }
 
+// Foreground returns the process group that has the controlling terminal. ok is false if there is no such terminal.
+func Foreground() (group int, ok bool) {
+	fd, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, false
+	}
+	defer unix.Close(fd)
+	id, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP)
+	return int(id), err == nil
+}
+
+// InForeground reports whether this process belongs to the foreground job of a terminal.
+func InForeground() bool {
+	group, ok := Foreground()
+	return ok && group == unix.Getpgrp()
+}
+
 // openPseudoTerminal returns a terminal like real, whose bytes come out of from as they went in.
-func openPseudoTerminal(real *os.File) (from, commandEnd *os.File, err error) {
-	if from, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
-		return nil, nil, err
+// All are nil if there is none to be had.
+func openPseudoTerminal(real *os.File) (from, commandEnd *os.File, keys *keyboard) {
+	from, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return nil, nil, nil
 	}
 	var settings *unix.Termios
 	control(real, func(fd int) { settings, err = unix.IoctlGetTermios(fd, unix.TCGETS) })
@@ -39,10 +58,10 @@ func openPseudoTerminal(real *os.File) (from, commandEnd *os.File, err error) {
 	})
 	if err != nil {
 		_ = from.Close()
-		return nil, nil, err
+		return nil, nil, nil
 	}
 	copySize(real, from)
-	return from, commandEnd, nil
+	return from, commandEnd, &keyboard{real: real, master: from, path: commandEnd.Name(), modes: *settings}
 }
 
 func copySize(from, to *os.File) {

@@ -6,19 +6,21 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/deliver/redact"
 	"github.com/hangwatch/hangwatch/internal/diagnose"
+	"github.com/hangwatch/hangwatch/internal/run/group"
 	"github.com/hangwatch/hangwatch/internal/run/relay"
+	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/stall"
+	"github.com/hangwatch/hangwatch/internal/system/threads"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -31,8 +33,8 @@ type Options struct {
 	Signals <-chan os.Signal
 	// Patience is how long a reader that takes nothing may hold up the series; 0 means until it is cancelled.
 	Patience time.Duration
-	// Publish is given the series' report, and returns what to print on stderr.
-	Publish func(*report.Report) string
+	// Publish is given the series' report, and a function that prints on stderr.
+	Publish func(r *report.Report, say func(string))
 }
 
 // A StatusError says that a run left no report, having said why on stderr.
@@ -42,18 +44,14 @@ func (e *StatusError) Error() string {
 	return fmt.Sprintf("a run ended with status %d and left no report", e.Status)
 }
 
-type job struct {
-	number int
-	cmd    *exec.Cmd
-	// stdout and stderr are nil when the run writes straight to ours.
-	json, stdout, stderr *os.File
-}
-
 // Run returns a report with an entry for each run, and the outcome of the first that failed.
 func Run(opts Options) (*report.Report, error) {
 	runtime.LockOSThread() // for Pdeathsig
 	defer runtime.UnlockOSThread()
 	s := series{opts: opts, first: map[string]report.Run{}, summary: report.Report{Schema: report.Schema, Started: time.Now(), Outcome: report.OutcomeExited}}
+	threads.Reserve(true)
+	s.witness, _ = group.NewWitness()
+	defer s.witness.Close()
 	s.running, s.stuck = map[*job]bool{}, map[*os.File]bool{}
 	finished := make(chan *job)
 	var failure error
@@ -63,7 +61,7 @@ func Run(opts Options) (*report.Report, error) {
 			if j, failure = start(next, opts); failure == nil {
 				s.running[j] = true
 				go func() {
-					_ = j.cmd.Wait()
+					j.wait()
 					finished <- j
 				}()
 			}
@@ -87,19 +85,23 @@ func Run(opts Options) (*report.Report, error) {
 	}
 	// The runs so far are worth their report even if the last could not be made.
 	r := s.finish()
-	s.print(os.Stderr, strings.NewReader(opts.Publish(r)))
+	var secrets redact.Redactor
+	secrets.AddEnviron(os.Environ())
+	secrets.Report(r)
+	opts.Publish(r, func(text string) { s.print(os.Stderr, strings.NewReader(text)) })
 	return r, failure
 }
 
-func (s *series) handle(signal os.Signal) {
-	switch signal {
-	case unix.SIGCHLD:
+func (s *series) handle(received os.Signal) {
+	signal, _ := received.(unix.Signal)
+	if signal == unix.SIGCHLD {
 		return
-	case unix.SIGTERM, unix.SIGINT, unix.SIGHUP:
-		s.cancelled = signal.(unix.Signal)
 	}
-	// The terminal has sent its own to the runs, and a second one would stop them again after fg.
-	if self, _ := procfile.ReadStat(os.Getpid()); signal != unix.SIGTSTP || self.Foreground != unix.Getpgrp() {
+	if watch.Cancels(signal) {
+		s.cancelled = signal
+	}
+	// The runs are in our group, and have what was sent to that.
+	if !s.witness.Saw(signal) {
 		for j := range s.running {
 			_ = j.cmd.Process.Signal(signal)
 		}
@@ -130,42 +132,23 @@ func (s *series) print(to *os.File, text io.Reader) {
 		for len(s.opts.Signals) > 0 {
 			s.handle(<-s.opts.Signals)
 		}
-		return s.cancelled != 0 && still > grace || s.opts.Patience > 0 && still-grace > s.opts.Patience
+		if s.cancelled != 0 {
+			return still > grace
+		}
+		return s.opts.Patience > 0 && still-stall.Patience > s.opts.Patience
 	}
-	s.stuck[to] = s.stuck[to] || errors.Is(stall.Guard(giveUp, func(watched stall.Wrap) error {
+	if s.stuck[to] {
+		return
+	}
+	err := stall.Guard(giveUp, func(watched stall.Wrap) error {
 		_, err := io.Copy(watched(to), text)
 		return err
-	}), stall.ErrStalled)
-}
-
-func start(number int, opts Options) (j *job, err error) {
-	j = &job{number: number}
-	scratch := func() *os.File {
-		file, failure := os.CreateTemp("", "hangwatch-run-")
-		if failure != nil {
-			err = fmt.Errorf("--repeat needs a writable TMPDIR: %w", failure)
-			return nil
-		}
-		_ = os.Remove(file.Name())
-		return file
+	})
+	s.stuck[to] = errors.Is(err, stall.ErrStalled)
+	// A reader that has had its time for one stream has had it for the other.
+	if s.stuck[to] && relay.Same(os.Stdout, os.Stderr) {
+		s.stuck[os.Stdout], s.stuck[os.Stderr] = true, true
 	}
-	if j.json = scratch(); opts.Jobs > 1 {
-		j.stdout = scratch()
-		if j.stderr = j.stdout; !relay.Same(os.Stdout, os.Stderr) {
-			j.stderr = scratch()
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	// By this path the file needs no name that could be left behind, and no descriptor in the test.
-	argv := opts.Argv(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), j.json.Fd()))
-	j.cmd = &exec.Cmd{Path: "/proc/self/exe", Args: argv, Env: append(os.Environ(), "HANGWATCH_RUN="+strconv.Itoa(number))}
-	j.cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGTERM}
-	if j.cmd.Stdin, j.cmd.Stdout, j.cmd.Stderr = os.Stdin, os.Stdout, os.Stderr; opts.Jobs > 1 {
-		j.cmd.Stdin, j.cmd.Stdout, j.cmd.Stderr = nil, j.stdout, j.stderr
-	}
-	return j, j.cmd.Start()
 }
 
 type series struct {
@@ -177,19 +160,16 @@ type series struct {
 
 	running   map[*job]bool
 	cancelled unix.Signal
+	witness   *group.Witness
 	stuck     map[*os.File]bool
 }
 
 // add passes on a finished run's output in one piece, and says how it went.
 func (s *series) add(j *job) error {
 	defer j.json.Close()
-	for _, stream := range [][2]*os.File{{j.stdout, os.Stdout}, {j.stderr, os.Stderr}} {
-		if from, to := stream[0], stream[1]; from != nil {
-			if size, err := from.Seek(0, io.SeekEnd); err == nil {
-				s.print(to, io.NewSectionReader(from, 0, size))
-			}
-			_ = from.Close()
-		}
+	for _, held := range j.spools {
+		s.print(held.to, held.take())
+		held.discard()
 	}
 	r, err := report.ReadJSON(j.json)
 	if err != nil {

@@ -110,8 +110,14 @@ func (c *Config) Check() error {
 type Host struct {
 	// Signals delivers those that are to cancel the job or to be passed on.
 	Signals <-chan os.Signal
-	// Publish is given the report at each stage, and returns what to print on stderr.
-	Publish func(r *report.Report, stage publish.Stage) string
+	// Started, if set, is given the command's pid.
+	Started func(pid int)
+	// CloseStdout, if set, is called when the command has closed its stdout and runs on.
+	CloseStdout func()
+	// Heartbeat stands in for a Config's of 0. Unlike that one, it is no reason to put a pseudo-terminal in front of a terminal.
+	Heartbeat time.Duration
+	// Publish, if set, is given the report at each stage.
+	Publish func(r *report.Report, stage publish.Stage, log publish.Log)
 	// KeepsReports says that even the report of a success will be read.
 	KeepsReports bool
 	// Copier is a command that copies its stdin to its stdout.

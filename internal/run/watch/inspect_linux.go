@@ -132,6 +132,9 @@ func focus(rep *report.Report, goroutine int) {
 
 // readable returns the process that id is, or is a thread of, if its memory may be read.
 func readable(id int) (pid int, err error) {
+	if procfile.Foreign() {
+		return 0, fmt.Errorf("%s: %s", foreignProc.Reason, foreignProc.Remedy)
+	}
 	status := procfile.ReadStatus(procfile.Dir(id))
 	if id <= 0 || status.TGID == 0 {
 		return 0, fmt.Errorf("there is no process %d here: check the pid, and that hangwatch runs in the same container", id)

@@ -38,7 +38,7 @@ func (r *run) nearestLimit() (nearest limit, found bool) {
 		}
 	}
 	consider("--timeout", r.cfg.Timeout, r.start, report.OutcomeTimeout)
-	consider("--idle", r.cfg.Idle, r.lastOutput(), report.OutcomeIdle)
+	consider("--idle", r.cfg.Idle, r.silentSince(), report.OutcomeIdle)
 	if r.cfg.TestTimeout > 0 {
 		if test, since := r.scanner.Test(); test != "" {
 			consider("--test-timeout", r.cfg.TestTimeout, since, report.OutcomeTimeout)
@@ -48,5 +48,5 @@ func (r *run) nearestLimit() (nearest limit, found bool) {
 }
 
 func (r *run) lastOutput() time.Time {
-	return slices.MaxFunc([]time.Time{r.start, r.scanner.LastOutput(), r.relay.TerminalUsed()}, time.Time.Compare)
+	return slices.MaxFunc([]time.Time{r.start, r.scanner.LastOutput(), r.relay.LastUsed()}, time.Time.Compare)
 }

@@ -43,6 +43,7 @@ type observer struct {
 	recent   []lookout
 	seen     map[int]bool // pids that were in the tree
 	gaps     []report.Gap
+	outputs  outputFiles
 }
 
 func newObserver(wanted Evidence) *observer {

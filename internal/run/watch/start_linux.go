@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"debug/elf"
 	"errors"
@@ -8,17 +9,18 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/run/group"
 	"github.com/hangwatch/hangwatch/internal/run/output"
 	"github.com/hangwatch/hangwatch/internal/run/relay"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
+	"github.com/hangwatch/hangwatch/internal/system/threads"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -28,20 +30,30 @@ type run struct {
 	cfg  Config
 	host *Host // nil in a library
 
-	environ  []string // the command's, without our additions
-	child    *child
-	ownGroup bool
-	scanner  *output.Scanner
-	relay    *relay.Relay
+	environ []string // the command's, without our additions
+	child   *child
+	insight insight
+	scanner *output.Scanner
+	relay   *relay.Relay
 
 	crashes  []crashed
 	oomKills int
-	// cancelled is the signal that cancelled the job, if one has.
-	cancelled unix.Signal
+
+	// group is the process group that was made for the command, or 0. witness is set if it shares ours.
+	group   int
+	witness *group.Witness
+	// cancelled is the signal that cancelled the job, if one has; groupCancelled says that our whole group got it.
+	cancelled      unix.Signal
+	groupCancelled bool
 	// suspended is when SIGTSTP was passed on, until SIGCONT is.
 	suspended time.Time
-	// unsaid is text that stderr's reader has had no room for yet.
-	unsaid string
+
+	// finishing says that the watch is over. A cancel then sets hurriedAt; in a library it comes by lateCancel.
+	finishing  bool
+	hurriedAt  time.Time
+	lateCancel <-chan struct{}
+	// patientFrom is when the time that a stalled reader is given begins.
+	patientFrom time.Time
 	// allowCancel lets Cmd.Cancel go ahead.
 	allowCancel func()
 }
@@ -61,9 +73,11 @@ func runWithTail(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host, tai
 	}
 	r := &run{observer: newObserver(cfg.Evidence), cfg: cfg, host: host, environ: cmd.Environ()}
 	defer r.close()
+	defer func() { r.witness.Close() }()
 	if r.scanner = output.NewScanner(r.start); tail != 0 {
 		r.scanner.SetTail(tail)
 	}
+	r.scanner.SetProgress(cfg.Progress)
 	r.allowCancel = putOffCancel(ctx, cmd)
 	defer r.allowCancel()
 	if err := r.launch(cmd); err != nil {
@@ -109,21 +123,23 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 		r.tree.Marker = marker
 	}
 	if r.host != nil {
-		// In a group of its own, the command outlasts a signal to ours until its stacks are
-		// taken. With a terminal it stays in ours, where job control and reading work.
-		if r.ownGroup = !mayUseTerminal(); r.ownGroup {
-			attr.Setpgid = true
-		} else {
-			cmd.Env = shim.ShareTerminal(cmd.Env, unix.Getpgrp())
-		}
+		var started func()
+		cmd.Env, started = r.chooseGroup(&attr, cmd.Env)
+		defer started()
 	}
+	threads.Reserve(r.host != nil)
 	r.preload(cmd, id)
 	added, gaps := r.gpus.Arm(r.environ)
 	cmd.Env, r.gaps = withVariables(cmd.Env, added), append(r.gaps, gaps...)
 
-	if r.relay, err = relay.New(cmd.Stdout, cmd.Stderr, r.scanner, r.mustSeeTerminal(cmd)); err != nil {
+	var writes writeMonitor
+	r.relay, err = relay.New(cmd.Stdout, cmd.Stderr, r.scanner, relay.Options{
+		SeeTerminal: r.mustSeeTerminal(cmd), KeepStderr: r.host != nil, StdoutClosed: r.stdoutClosed, Activity: writes.activity,
+	})
+	if err != nil {
 		return err
 	}
+	r.outputs = identifyOutputs(r.relay.Stdout, r.relay.Stderr)
 	cmd.Stdout, cmd.Stderr = r.relay.Stdout, r.relay.Stderr
 	r.oomKills = r.countOOMKills()
 	if r.child, err = startChild(cmd); err != nil {
@@ -135,26 +151,43 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 		return err
 	}
 	r.tree.Root = r.child.pid()
+	writes.watch(r.tree)
 	r.relay.Start()
+	if r.host != nil {
+		r.cfg.Heartbeat = cmp.Or(r.cfg.Heartbeat, r.host.Heartbeat)
+	}
+	if r.host != nil && r.host.Started != nil {
+		r.host.Started(r.tree.Root)
+	}
 	return nil
 }
 
-// mayUseTerminal is true for a job in a terminal's foreground, and for one that a shell may bring there.
-func mayUseTerminal() bool {
-	self, _ := procfile.ReadStat(os.Getpid())
-	return self.TTY != 0 && (self.Foreground == unix.Getpgrp() || slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, relay.IsTerminal))
+// stdoutClosed passes on the end of stdout while the command runs. At its exit
+// the end comes with ours, so that the reader finds the report's files written.
+func (r *run) stdoutClosed() {
+	if r.host == nil || r.host.CloseStdout == nil {
+		return
+	}
+	select {
+	case <-r.child.exited:
+	case <-time.After(shortWindow):
+		r.host.CloseStdout()
+	}
 }
 
 // mustSeeTerminal is false where a person may be typing and no flag needs the output.
 func (r *run) mustSeeTerminal(cmd *exec.Cmd) bool {
+	c := &r.cfg
+	needsOutput := c.Idle != 0 || c.TestTimeout != 0 || c.Progress != nil || c.Heartbeat != 0 || c.GPU.Agent || c.RerunTraced
 	stdin, isFile := cmd.Stdin.(*os.File)
-	return r.cfg.Idle != 0 || r.cfg.TestTimeout != 0 || r.cfg.GPU.Agent || r.cfg.RerunTraced ||
-		os.Getenv("CI") != "" || !isFile || !relay.IsTerminal(stdin)
+	isInteractive := isFile && relay.IsTerminal(stdin) && os.Getenv("CI") == ""
+	return needsOutput || !isInteractive
 }
 
 func (r *run) preload(cmd *exec.Cmd, id uint64) {
 	// The loader would complain on a launcher's other machines, in a chroot and in a 32-bit program.
-	if r.cfg.NoShim || rank.IsLauncher(filepath.Base(cmd.Path)) || cmd.SysProcAttr.Chroot != "" || is32Bit(cmd.Path) {
+	loaderWouldComplain := rank.IsLauncher(filepath.Base(cmd.Path)) || cmd.SysProcAttr.Chroot != "" || is32Bit(cmd.Path)
+	if r.cfg.NoShim || loaderWouldComplain || procfile.Foreign() {
 		return
 	}
 	path, err := shim.Install()

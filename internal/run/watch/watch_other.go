@@ -10,12 +10,11 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/report"
 )
 
 // Run runs cmd under its Timeout. Only Linux has the rest.
-func Run(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host) (*report.Report, error) {
+func Run(ctx context.Context, cmd *exec.Cmd, cfg Config, _ *Host) (*report.Report, error) {
 	if err := errors.Join(cfg.Check(), ctx.Err()); err != nil {
 		return nil, err
 	}
@@ -48,9 +47,6 @@ func Run(ctx context.Context, cmd *exec.Cmd, cfg Config, host *Host) (*report.Re
 		}
 		rep.Verdict = &report.Verdict{Kind: report.Unknown, Certainty: report.Likely, Blame: report.BlameUnknown, Summary: "it was still running"}
 		rep.Gaps = []report.Gap{{Source: "stacks", Reason: "there are none on " + runtime.GOOS, Remedy: "run it on Linux"}}
-	}
-	if host != nil && host.Publish != nil && cmd.Stderr != nil {
-		_, _ = fmt.Fprint(cmd.Stderr, host.Publish(rep, publish.Ready), host.Publish(rep, publish.Final))
 	}
 	if cfg.OnReport != nil {
 		cfg.OnReport(rep)

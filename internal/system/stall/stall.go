@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// Patience is how long a reader may take nothing before output or a report is given up.
+const Patience = 10 * time.Second
+
 // ErrStalled is the error of a write that was given up.
 var ErrStalled = errors.New("nothing took the data in time")
 
@@ -32,7 +35,13 @@ func After(d time.Duration) func(time.Duration) bool {
 // giveUp holds for the time since the last piece was written.
 func Guard(giveUp func(still time.Duration) bool, work func(watched Wrap) error) error {
 	moved, done := make(chan struct{}, 1), make(chan error, 1)
-	go func() { done <- work(func(w io.Writer) io.Writer { return pieces{w, moved} }) }()
+	note := func() {
+		select {
+		case moved <- struct{}{}:
+		default:
+		}
+	}
+	go func() { done <- work(func(w io.Writer) io.Writer { return InPieces(w, note) }) }()
 	ticks := time.NewTicker(askEvery)
 	defer ticks.Stop()
 	// Counting ticks leaves out the time in which this process was stopped or starved.
@@ -53,9 +62,12 @@ func Guard(giveUp func(still time.Duration) bool, work func(watched Wrap) error)
 	}
 }
 
+// InPieces returns a writer that gives w a little at a time, and calls moved after each piece.
+func InPieces(w io.Writer, moved func()) io.Writer { return pieces{w, moved} }
+
 type pieces struct {
 	w     io.Writer
-	moved chan<- struct{}
+	moved func()
 }
 
 func (p pieces) Write(data []byte) (written int, err error) {
@@ -66,10 +78,7 @@ func (p pieces) Write(data []byte) (written int, err error) {
 			next = next[:cmp.Or(bytes.LastIndexByte(next[:piece], '\n')+1, piece)]
 		}
 		n, err = p.w.Write(next)
-		select {
-		case p.moved <- struct{}{}:
-		default:
-		}
+		p.moved()
 	}
 	return written, err
 }
