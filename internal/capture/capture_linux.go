@@ -56,6 +56,8 @@ type Options struct {
 	OwnShim bool
 	// Earlier holds samples from shortly before, oldest first, to tell what the threads were doing.
 	Earlier []*procpoll.Sample
+	// GPUStacks holds copies from the same moments.
+	GPUStacks []GPUStacks
 	// Burst asks for several looks at the threads that keep running.
 	Burst bool
 	// Mine lists folders whose code is the user's, whatever the rules say.

@@ -56,45 +56,61 @@ func (t *target) wakesInGPUCall(th *thread) bool {
 	return len(th.looks) > 0 && th.looks[0].callers != nil && th.Activity.Wakeups > 0 && !t.startedInGPURuntime(th)
 }
 
-// gpuCallReturned reports whether the looks at a thread show that its wait for the GPU ended in between.
+// gpuCallReturned reports whether a thread was seen to end a blocking GPU call, and to make another.
 func (t *target) gpuCallReturned(th *thread, views [][]report.Frame) bool {
-	var first []unwind.Caller
+	var known []unwind.Caller
 	for i, view := range views {
-		callers := waitingCallers(view, th.looks[i].callers)
+		callers := th.looks[i].callers
+		first, blocked := blockedCaller(view, callers)
 		switch {
-		case len(callers) == 0:
-		case first == nil:
-			first = callers
-		case movedOn(first, callers, t.runsAlone(th)):
+		case !blocked:
+		case known == nil:
+			if known = callers[first:]; t.returnedEarlier(th, callers, first) {
+				return true
+			}
+		case movedOn(known, callers[first:], t.runsAlone(th)):
 			return true
 		}
 	}
 	return false
 }
 
-// waitingCallers returns the callers of the blocking GPU call that a stack is in, if it is in one.
-func waitingCallers(frames []report.Frame, callers []unwind.Caller) []unwind.Caller {
+// returnedEarlier looks for calls that take longer than the burst of looks. One return could have been the last, so it asks for two.
+func (t *target) returnedEarlier(th *thread, callers []unwind.Caller, first int) bool {
+	returns, later := 0, callers[first:]
+	for _, stacks := range slices.Backward(t.opts.GPUStacks) {
+		if old, copied := stacks[th.TID]; copied {
+			if earlier := t.earlierCallers(old, callers, first); earlier != nil && movedOn(earlier, later, t.runsAlone(th)) {
+				returns, later = returns+1, earlier
+			}
+		}
+	}
+	return returns >= 2
+}
+
+// blockedCaller returns the index of the caller of the blocking GPU call that a stack is in, if it is in one.
+func blockedCaller(frames []report.Frame, callers []unwind.Caller) (index int, ok bool) {
 	if callers == nil {
-		return nil
+		return 0, false
 	}
 	w, ok := gpustack.Waiting(report.Thread{State: "R", Frames: frames})
 	if !ok || !w.Blocks {
-		return nil
+		return 0, false
 	}
 	for _, f := range frames[w.Frame+1:] {
 		// A GPU library's own loop around the call says nothing of the program.
 		if i := slices.IndexFunc(callers, func(c unwind.Caller) bool { return c.PC == uint64(f.PC) }); i >= 0 && !gpustack.Runtime(f) {
-			return callers[i:]
+			return i, true
 		}
 	}
-	return nil
+	return 0, false
 }
 
 // movedOn compares two looks at the same callers. Their variables count only if no other thread can have written them.
 func movedOn(before, after []unwind.Caller, trustVariables bool) bool {
 	for i := range min(len(before), len(after)) {
 		a, b := before[i], after[i]
-		if a.PC != b.PC || a.SP != b.SP {
+		if !isSameCall(a, b) {
 			return a.Known != 0 && b.Known != 0 // else one of the two may be a wrong guess
 		}
 		otherRegisters := a.Known != 0 && a.Known == b.Known && a.Registers != b.Registers

@@ -102,8 +102,9 @@ func (t *thread) gpuProgress(work gpuWork) string {
 		}
 		return fmt.Sprintf("getting work done on the GPU, which finished %s in the last %v", countOf(int(finished), "packet"), watched)
 	}
-	if t.Activity.Returned && t.state == waitsForGPU {
-		return "getting work done on the GPU: " + t.gpu.Call + " keeps returning"
+	queuesAllow := len(work.stuck) == 0 || len(work.moving) > 0
+	if t.Activity.Returned && queuesAllow {
+		return "getting work done on the GPU: " + cmp.Or(t.gpu.Call, "its call") + " keeps returning"
 	}
 	return ""
 }

@@ -193,7 +193,7 @@ func (g *graph) suspectLoad(t *thread) gpuCause {
 	const working = 50
 	s := gpuCause{blame: report.BlameUnknown}
 	if t.gpu.Runtime == "CUDA" && !slices.ContainsFunc(g.report.Gaps, func(gap report.Gap) bool { return gap.Source == "gpu_dump" }) {
-		s.advice = t.gpu.Hint + " --gpu-dump names the running kernel and its line."
+		s.advice = "pass --gpu-dump to name the running kernel and its line. " + t.gpu.Hint
 	}
 	devices, known := g.ownDevices()
 	lowest, highest := 100, -1

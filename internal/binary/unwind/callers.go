@@ -10,6 +10,8 @@ import (
 // A Caller is a frame that waits for a call to return.
 type Caller struct {
 	PC, SP uint64
+	// Regs are its registers, from which the walk goes on.
+	Regs Regs
 	// Callee is where its call entered the module of the frame above, past the PLT and tail calls.
 	// It is 0 for a call within a module, or through a register.
 	Callee uint64
@@ -39,7 +41,7 @@ func Callers(space *module.Space, mem *memory.Cache, regs Regs, depth int) (call
 			if n := len(callers); n > 0 && !next.guessed {
 				callers[n-1].Variables = w.hashStack(regs.SP(), next.caller.SP())
 			}
-			caller := Caller{PC: next.caller.pc, SP: next.caller.SP(), Callee: w.entered(next.caller.pc, regs.site())}
+			caller := Caller{PC: next.caller.pc, SP: next.caller.SP(), Regs: next.caller, Callee: w.entered(next.caller.pc, regs.site())}
 			// A guess finds the return address, but not where the registers were saved.
 			if exact = exact && !next.guessed; exact {
 				caller.Known, caller.Registers = w.hashRegisters(&next.caller)

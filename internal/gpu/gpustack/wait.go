@@ -21,7 +21,7 @@ type Wait struct {
 	Hint string
 	// Peers says that it waits for other ranks.
 	Peers bool
-	// Blocks says that the call returns only once the GPU has got on, unlike a query or a launch.
+	// Blocks says that the call cannot keep returning unless the GPU gets on, as a query can.
 	Blocks bool
 	// Copies says that the call is a copy, which may wait for a copy engine.
 	Copies bool
@@ -71,7 +71,7 @@ func Inside(t report.Thread) (w Wait, ok bool) {
 	}
 	if kind != nil {
 		w.Hint, w.Peers, w.Copies = kind.hint, kind.peers, kind.copies
-		w.Blocks = !kind.polls && kind.waits != seldom && !strings.Contains(w.Call, "Async")
+		w.Blocks = !kind.polls && !strings.Contains(w.Call, "Async")
 	}
 	return w, true
 }

@@ -15,6 +15,7 @@ import (
 type lookout struct {
 	sample *procpoll.Sample
 	marks  capture.Marks
+	stacks capture.GPUStacks
 }
 
 // lookOut takes a sample for a coming capture to compare with.
@@ -22,7 +23,8 @@ func (o *observer) lookOut() {
 	const kept = 4
 	sample := o.poll()
 	o.lookAtGPUs(sample)
-	o.recent = append(o.recent[max(0, len(o.recent)+1-kept):], lookout{sample, o.mark(sample)})
+	stacks, _ := stall.Within(shortWindow, func() capture.GPUStacks { return capture.CopyGPUStacks(sample) })
+	o.recent = append(o.recent[max(0, len(o.recent)+1-kept):], lookout{sample, o.mark(sample), stacks})
 }
 
 func (o *observer) lookAtGPUs(sample *procpoll.Sample) {

@@ -109,7 +109,7 @@ func (o *observer) capture(ctx context.Context, rep *report.Report, opts capture
 	o.lookAtGPUs(sample)
 	for _, l := range o.recent {
 		if sample.Time.Sub(l.sample.Time) > shortWindow/4 {
-			opts.Earlier = append(opts.Earlier, l.sample)
+			opts.Earlier, opts.GPUStacks = append(opts.Earlier, l.sample), append(opts.GPUStacks, l.stacks)
 		}
 	}
 	o.addProgress(rep, sample)
