@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -30,33 +32,48 @@ def duration(value: object, source: str) -> int:
     return round(min(seconds, _CENTURY) * SECOND)
 
 
-def _setting(config: pytest.Config, name: str) -> tuple[object, str]:
-    """Returns the value, or None, and where it was given."""
-    if (value := config.getoption(f"hangwatch_{name}")) is not None:
-        return value, f"--hangwatch-{name}"
-    try:
-        return config.getini(f"hangwatch_{name}") or None, f"hangwatch_{name}"
-    except TypeError as error:  # a bare number in pytest's native TOML table
-        raise pytest.UsageError(str(error)) from None
+class Settings:
+    """A limit is None when it was not given, and 0 when it was turned off."""
+
+    def __init__(self, config: pytest.Config, options: argparse.Namespace) -> None:
+        self._config, self._options = config, options
+        self.limit = self._time("timeout")
+        self.session_limit = 0 if under_debugger() else self._time("session_timeout") or 0
+        self.grace = self._time("grace") or 2 * SECOND
+        self.reports = self._reports_folder()
+        self.gpu_dump = bool(self._given("gpu_dump")[0])
+        self.captures_descriptors = getattr(options, "capture", None) == "fd"
+
+    def _given(self, name: str) -> tuple[object, str]:
+        """Returns the value, or None, and where it was given."""
+        if (value := getattr(self._options, f"hangwatch_{name}", None)) is not None:
+            return value, f"--hangwatch-{name.replace('_', '-')}"
+        try:
+            return self._config.getini(f"hangwatch_{name}") or None, f"hangwatch_{name}"
+        except (TypeError, ValueError) as error:  # a bare number in pytest's native TOML table, or no truth value
+            raise pytest.UsageError(f"hangwatch_{name}: {error}") from None
+
+    def _time(self, name: str) -> int | None:
+        value, source = self._given(name)
+        return None if value is None else duration(value, source)
+
+    def _reports_folder(self) -> str:
+        value, source = self._given("reports")
+        if value is None:
+            return ""
+        folder = (self._config.invocation_params.dir if source.startswith("--") else self._config.rootpath) / str(value)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise pytest.UsageError(f"{source}: {error}") from None
+        if not os.access(folder, os.W_OK):
+            raise pytest.UsageError(f"{source}: {folder} cannot be written")
+        return str(folder)
 
 
-def time_setting(config: pytest.Config, name: str) -> int | None:
-    value, source = _setting(config, name)
-    return None if value is None else duration(value, source)
-
-
-def reports_folder(config: pytest.Config) -> str:
-    value, source = _setting(config, "reports")
-    if value is None:
-        return ""
-    folder = (config.invocation_params.dir if source.startswith("--") else config.rootpath) / str(value)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise pytest.UsageError(f"{source}: {error}") from None
-    if not os.access(folder, os.W_OK):
-        raise pytest.UsageError(f"{source}: {folder} cannot be written")
-    return str(folder)
+def under_debugger() -> bool:
+    """Is true under the debugger of an IDE, whose stops the plugin is not told of."""
+    return "pydevd" in sys.modules
 
 
 def marked_limit(item: pytest.Item) -> int | None:
@@ -70,8 +87,20 @@ def marked_limit(item: pytest.Item) -> int | None:
 
 
 def find_binary() -> str | None:
-    found = shutil.which(os.environ.get("HANGWATCH_BIN") or "hangwatch") if sys.platform == "linux" else None
+    if sys.platform != "linux":
+        return None
+    found = shutil.which(os.environ.get("HANGWATCH_BIN") or _installed_binary() or "hangwatch")
     return found and os.path.abspath(found)
+
+
+def _installed_binary() -> str | None:
+    """Returns the binary that came in this plugin's wheel. Its folder need not be on PATH."""
+    packages = Path(__file__).parent.parent
+    for record in packages.glob("pytest_hangwatch-*.dist-info/RECORD"):
+        for line in record.read_text(encoding="utf-8").splitlines():
+            if (file := packages / line.partition(",")[0]).name == "hangwatch" and file.is_file():
+                return str(file)
+    return None
 
 
 def no_binary() -> pytest.UsageError:

@@ -12,82 +12,110 @@ from types import FrameType
 import pytest
 
 from ._settings import SECOND
-from ._watcher import Watcher, now
+from ._watcher import Span, Watcher, now
 
 # A test that goes on after an interruption, in a finally block or a retry loop, has at most this long until the next.
 _UNWIND_TIME = 10 * SECOND
+# An id may spell out large parameters.
+LONGEST_ID = 1000
 
 
 class Timer:
-    """Counts down one test's limit. It runs only inside the test's phases, where pytest expects exceptions."""
+    """Counts down one limit at a time. It raises only in phases where pytest expects exceptions."""
 
     def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
         self.failure: BaseException | None = None
-        self._test = ""
-        self._limit = self._left = self._interruptions = 0
+        # What the failure's message starts with.
+        self.prefix = ""
+        self.lost = False
+        self._left = 0
         self._deadline: int | None = None
         self._signal = signal.SIGRTMAX - 5 if threading.current_thread() is threading.main_thread() else 0
-        self._watcher = Watcher(binary, stderr, {"interrupt": self._signal, **settings})
-        self._since = self._watcher.moment()
+        self.watcher = Watcher(binary, stderr, {"interrupt": self._signal, **settings})
+        self._span = Span(since=self.watcher.moment())
         self._old_handler = signal.signal(self._signal, self._interrupt) if self._signal else None
-        self.lost = False
 
     def close(self) -> None:
-        self._watcher.close()
+        self._deadline = None
+        self.watcher.close()
         if self._old_handler is not None:
             with contextlib.suppress(ValueError):  # not the main thread
                 signal.signal(self._signal, self._old_handler)
 
-    def begin_test(self, test: str) -> None:
-        longest = 1000  # an id may spell out large parameters
-        self._test, self._limit, self._since = test[:longest], 0, self._watcher.moment()
+    def begin_test(self, test: str, prefix: str = "") -> None:
+        self._span, self.prefix = Span(test[:LONGEST_ID], since=self.watcher.moment()), prefix
 
-    def begin_phase(self, limit: int) -> None:
+    def begin_phase(self, phase: str, limit: int) -> None:
         # The phases share one limit, but the teardown of a test that has used it up gets it afresh.
-        if limit != self._limit or self._interruptions:
-            self._limit = self._left = limit
-        self._interruptions = 0
+        span = self._span
+        if limit != span.limit or span.interruptions:
+            span.limit = self._left = limit
+        span.phase, span.began, span.interruptions = phase, now(), 0
         self.start()
+
+    def begin_part(self, name: str, phase: str) -> None:
+        """Goes on to another file or stage, with the time that is left."""
+        self.stop()
+        self._span.test, self._span.since = name[:LONGEST_ID], self.watcher.moment()
+        self.begin_phase(phase, self._span.limit)
 
     def spare_children(self) -> None:
         """Keeps the processes started so far from being ended with the test."""
-        self._since = self._watcher.moment()
+        self._span.since = self.watcher.moment()
         if self._deadline is not None:
             self.stop()
             self.start()
 
+    def tell(self, message: dict[str, object]) -> None:
+        """Sends an order that leaves the limit as it is."""
+        try:
+            self.watcher.tell(message)
+        except OSError as error:
+            self._lose(error)
+
     def start(self) -> None:
-        if not self._limit or self.lost or not self._watcher.is_ours():
+        if not self._span.limit or self.lost or not self.watcher.is_ours():
             return
         self._deadline = now() + self._left
         try:
-            self._watcher.arm(self._test, self._deadline, self._limit, self._since, self._interruptions)
+            self.watcher.arm(self._span, self._deadline)
         except OSError as error:
             self._lose(error)
 
     def stop(self) -> BaseException | None:
         """Returns the failure, if the limit has just fired."""
         deadline, self._deadline = self._deadline, None
-        if deadline is None or not self._watcher.is_ours():
+        if deadline is None or not self.watcher.is_ours():
             return None
         try:
-            self._watcher.disarm()
+            self.watcher.disarm()
             # Read after the message was sent: if there is time left, the watcher cannot fire any more.
             self._left = deadline - now()
             if self._left > 0:
                 return None
-            finding = self._watcher.ask({"do": "collect"})
+            finding = self.watcher.ask({"do": "collect"})
         except OSError as error:
             self._lose(error)
             return None
         if not finding["text"]:  # it was too close to call, or a debugger held the test
-            self._left = self._limit
+            self._left = self._span.limit
             return None
-        self._left = min(self._limit, _UNWIND_TIME)
-        self._interruptions += 1
-        failure = pytest.fail.Exception(finding["text"].rstrip(), pytrace=not finding["python"])
+        self._left = min(self._span.limit, _UNWIND_TIME)
+        self._span.interruptions += 1
+        failure = pytest.fail.Exception(self.prefix + finding["text"].rstrip(), pytrace=not finding["python"])
         self.failure = self.failure or failure
         return failure
+
+    def gpu_fault(self) -> BaseException | None:
+        """Returns a failure if CUDA has written a dump that nobody asked for. The timer must be stopped."""
+        if self.lost or not self.watcher.is_ours():
+            return None
+        try:
+            text = self.watcher.ask({"do": "faults", "test": self._span.test})["text"]
+        except OSError as error:
+            self._lose(error)
+            return None
+        return pytest.fail.Exception(text.rstrip(), pytrace=False) if text else None
 
     def _interrupt(self, _signal: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
@@ -100,9 +128,8 @@ class Timer:
 
     def _lose(self, error: OSError) -> None:
         self.lost, self._deadline = True, None
-        warnings.warn(
-            pytest.PytestWarning(f"hangwatch's watcher has gone ({error}), so {self._test} had no limit"), stacklevel=1
-        )
+        message = f"hangwatch's watcher has gone ({error}), so {self._span.test or 'the session'} had no limit"
+        warnings.warn(pytest.PytestWarning(message), stacklevel=1)
 
 
 def bound_exit(status: int, grace: int, stderr: int) -> None:

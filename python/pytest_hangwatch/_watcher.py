@@ -10,11 +10,12 @@ import socket
 import struct
 import subprocess
 import time
+from dataclasses import dataclass
 from json import JSONDecodeError, dumps, loads  # bound now, like the clock, as tests patch modules
 from time import clock_gettime_ns
 from typing import Any
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 _PATIENCE = 120  # seconds; every step of the watcher has a shorter deadline of its own
 _NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL, which not every system that imports this has
 _PR_SET_PTRACER = 0x59616D61
@@ -22,6 +23,24 @@ _PR_SET_PTRACER = 0x59616D61
 
 def now() -> int:
     return clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+def moment(loadavg: io.FileIO) -> tuple[int, int]:
+    loadavg.seek(0)
+    return clock_gettime_ns(time.CLOCK_BOOTTIME), int(loadavg.read(256).split()[-1])
+
+
+@dataclass
+class Span:
+    """What a limit is on: a phase of a test, the collection of a file, or the session's start or exit."""
+
+    test: str = ""
+    phase: str = ""
+    began: int = 0
+    limit: int = 0
+    interruptions: int = 0
+    # The processes that were started after this moment are the test's own.
+    since: tuple[int, int] = (0, 0)
 
 
 class Watcher:
@@ -55,6 +74,7 @@ class Watcher:
             raise
         self._replaced = {name: os.environ.get(name) for name in welcome["environ"]}
         os.environ.update(welcome["environ"])
+        self.notices: list[str] = welcome.get("notices") or []
         if welcome["yama"]:
             _admit(welcome["pid"])
 
@@ -64,28 +84,36 @@ class Watcher:
 
     def moment(self) -> tuple[int, int]:
         """Returns what tells the processes started so far from later ones."""
-        self._loadavg.seek(0)
-        return clock_gettime_ns(time.CLOCK_BOOTTIME), int(self._loadavg.read(256).split()[-1])
+        return moment(self._loadavg)
 
-    def arm(self, test: str, deadline: int, limit: int, since: tuple[int, int], interruptions: int) -> None:
+    def arm(self, span: Span, deadline: int) -> None:
         # Every test sends three of these, and dumps takes several times as long over a dict.
         self._send(
-            f'{{"do":"arm","test":{dumps(test)},"deadline":{deadline},"limit":{limit},'
-            f'"since":{{"boot":{since[0]},"pid":{since[1]}}},"interruptions":{interruptions}}}'
+            f'{{"do":"arm","test":{dumps(span.test)},"phase":"{span.phase}","began":{span.began},'
+            f'"deadline":{deadline},"limit":{span.limit},"interruptions":{span.interruptions},'
+            f'"since":{{"boot":{span.since[0]},"pid":{span.since[1]}}}}}'
         )
 
     def disarm(self) -> None:
         self._send('{"do":"disarm"}')
 
+    def tell(self, message: dict[str, object]) -> None:
+        self._send(dumps(message))
+
     def _send(self, message: str) -> None:
         self._socket.sendall(message.encode() + b"\n", _NO_SIGPIPE)
 
     def ask(self, message: dict[str, object]) -> Any:
-        self._send(dumps(message))
+        self.tell(message)
         try:
             return loads(self._answers.readline())
         except JSONDecodeError:
             raise ConnectionError("it ended without an answer") from None
+
+    def outlast_interpreter(self) -> None:
+        """Keeps the socket open until the process ends, through the interpreter's clean-up."""
+        os.dup(self._socket.fileno())
+        self.forget()
 
     def close(self) -> None:
         """Returns when the watcher has exited."""
@@ -93,6 +121,9 @@ class Watcher:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
                 self._answers.read()
+        self.forget()
+
+    def forget(self) -> None:
         for close in (self._answers.close, self._socket.close, self._loadavg.close):
             with contextlib.suppress(OSError):
                 close()

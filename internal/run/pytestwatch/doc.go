@@ -7,6 +7,9 @@
 // deadline the watcher takes the report, signals pytest, and ends the test's
 // children. The plugin collects the report when it is signalled, and whenever it
 // finds that its disarming came after the deadline. Both read the same clock, so
-// a report never outlasts the phase that earned it. If nobody collects it, the
-// watcher prints it and ends pytest.
+// a report never outlasts the phase that earned it.
+//
+// If nobody collects it, the watcher leaves it in a file and ends that pytest.
+// xdist's controller or pytest-forked's parent then fails the test from the
+// file. A pytest that has neither executes itself anew on a signal, and does so.
 package pytestwatch

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -28,22 +28,29 @@ func (w *watcher) expire(arm order, rep *report.Report) error {
 	if arm.Interruptions > 0 && w.latest != nil {
 		rep = w.latest // it shows the hang, and the new one only what came of our interruption
 	}
+	if !arm.canFail() {
+		return w.abandon(arm, rep, "no test was running")
+	}
+	children := w.childrenOf(arm.Since, rep)
+	if w.dumps.endedContextBeyond(w.PID, children) {
+		return w.abandon(arm, rep, "the GPU dump has ended the session's CUDA context")
+	}
 	if arm.Interruptions >= mostInterruptions {
-		return w.abandon(rep, "the test went on each time that it was interrupted")
+		return w.abandon(arm, rep, "the test went on each time that it was interrupted")
 	}
 	// The signal goes first, so that the test does not run on when its child dies.
 	if w.Interrupt > 0 && procfile.ReadStatus(procfile.Dir(w.PID)).Caught.Has(w.Interrupt) {
 		_ = unix.Tgkill(w.PID, w.PID, unix.Signal(w.Interrupt))
 	}
-	rep.Survivors = end(w.childrenOf(arm.Since, rep))
+	rep.Survivors = end(children)
 
 	for deadline := now() + w.Grace; ; {
 		next, err := w.await(deadline)
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return w.abandon(w.completed(arm, rep), fmt.Sprintf("the interpreter did not come back within %v", w.Grace))
+			return w.abandon(arm, w.completed(arm, rep), fmt.Sprintf("the interpreter did not come back within %v", w.Grace))
 		case err != nil: // pytest has died meanwhile
-			return w.abandon(rep, "")
+			return w.abandon(arm, rep, "")
 		case next.Do == "collect":
 			w.publish(rep)
 			return w.send(finding{Text: rep.Text(), Python: hasFrame(rep, func(report.Frame) bool { return true })})
@@ -69,7 +76,8 @@ func (w *watcher) childrenOf(since moment, rep *report.Report) []procpoll.Proces
 		}
 		// What a fixture's server starts belongs to the fixture, however young it is.
 		inherited, hasParent := doomed[p.PPID]
-		if doomed[p.PID] = inherited || blamed[p.PID] || !hasParent && since.precedes(p.PID, p.Started); doomed[p.PID] {
+		startedByTest := !hasParent && since.precedes(p.PID, p.Started)
+		if doomed[p.PID] = inherited || blamed[p.PID] || startedByTest; doomed[p.PID] {
 			children = append(children, p)
 		}
 	}
@@ -87,43 +95,17 @@ func end(processes []procpoll.Process) []int {
 // completed looks again if pytest is to blame and sparing it has cost its native stack.
 func (w *watcher) completed(arm order, rep *report.Report) *report.Report {
 	unread := func(t report.Thread) bool {
-		return t.Blamed && t.State == "R" && (t.CapturedBy == "" || t.StackError != "")
+		lacksStack := t.CapturedBy == "" || t.StackError != ""
+		return t.Blamed && t.State == "R" && lacksStack
 	}
 	if len(rep.Processes) > 0 && slices.ContainsFunc(rep.Processes[0].Threads, unread) {
 		if again := inspect(context.Background(), w.PID, w.options(arm, watch.DefaultSample/2)); len(again.Processes) > 0 {
+			again.GPU = rep.GPU
+			w.addEvidence(again, nil)
 			return again
 		}
 	}
 	return rep
-}
-
-// abandon delivers the report without the plugin, and ends pytest and all that it started.
-func (w *watcher) abandon(rep *report.Report, why string) error {
-	text := rep.Text()
-	if why != "" {
-		text += "\nhangwatch: " + why + ", so this pytest process was ended\n"
-	}
-	if w.LastWords == "" || writeNew(w.LastWords, text) != nil {
-		say(text)
-	}
-	w.publish(rep)
-	survivors := end(slices.DeleteFunc(w.tree().Processes, func(p procpoll.Process) bool { return p.PID == w.PID || p.PID == os.Getpid() }))
-	if len(survivors) > 0 {
-		say(fmt.Sprintf("hangwatch: still alive after SIGKILL: pids %v\n", survivors))
-	}
-	if w.pytestLives() {
-		_ = unix.Kill(w.PID, unix.Signal(w.Kill))
-	}
-	return io.EOF
-}
-
-func writeNew(path, text string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
 }
 
 // publish writes the report's files and tells GitHub, once for each report.
@@ -145,7 +127,8 @@ func (w *watcher) publish(rep *report.Report) {
 func fileName(test string) string {
 	const longest = 150
 	words := strings.FieldsFunc(test, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_'
+		inWord := unicode.IsLetter(c) || unicode.IsDigit(c) || c == '_'
+		return c > unicode.MaxASCII || !inWord
 	})
 	name := strings.Join(words, "-")
 	return name[max(0, len(name)-longest):]

@@ -93,6 +93,16 @@ func newSession(t *testing.T, cases string, args ...string) *session {
 	return s
 }
 
+// withPlugins runs the session under pytest 9, with pytest-forked and pytest-rerunfailures.
+func (s *session) withPlugins() *session {
+	interpreter := os.Getenv("HANGWATCH_TEST_PYTEST9")
+	if interpreter == "" {
+		testprog.Missing(s.t, "HANGWATCH_TEST_PYTEST9 names no Python with pytest 9, pytest-forked, -rerunfailures and -timeout")
+	}
+	s.cmd.Path, s.cmd.Args[0] = interpreter, interpreter
+	return s
+}
+
 func (s *session) write(name, text string) {
 	require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o644))
 }
@@ -108,6 +118,9 @@ type result struct {
 	// failures has the text of each case that junit.xml fails, and passed the names of the rest.
 	failures map[string]string
 	passed   []string
+	// cases has the XML inside each case, and seconds its time.
+	cases   map[string]string
+	seconds map[string]float64
 }
 
 // run also checks that nothing of the session outlives it.
@@ -122,12 +135,15 @@ func (s *session) run() result {
 	require.NotErrorIs(s.t, err, exec.ErrWaitDelay, "something holds pytest's output open")
 	require.NotNil(s.t, s.cmd.ProcessState, err)
 	r := result{status: s.cmd.ProcessState.ExitCode(), stdout: stdout.String(), stderr: stderr.String(), failures: map[string]string{}}
+	r.cases, r.seconds = map[string]string{}, map[string]float64{}
 	s.t.Logf("status %d\n%s%s", r.status, r.stdout, r.stderr)
 	testprog.Until(s.t, "the session's processes have gone", func() bool { return !s.hasProcesses() })
 
 	var junit struct {
 		Cases []struct {
 			Name     string   `xml:"name,attr"`
+			Seconds  float64  `xml:"time,attr"`
+			Inner    string   `xml:",innerxml"`
 			Failures []string `xml:"failure"`
 			Errors   []string `xml:"error"`
 		} `xml:"testsuite>testcase"`
@@ -136,6 +152,7 @@ func (s *session) run() result {
 		require.NoError(s.t, xml.Unmarshal(text, &junit))
 	}
 	for _, c := range junit.Cases {
+		r.cases[c.Name], r.seconds[c.Name] = c.Inner, c.Seconds
 		if texts := append(c.Failures, c.Errors...); len(texts) > 0 {
 			r.failures[c.Name] += strings.Join(texts, "\n")
 		} else {

@@ -49,33 +49,23 @@ func TestStuckThreadDoesNotHoldUpTheExit(t *testing.T) {
 	assert.Equal(t, exitTestsFailed, r.status)
 }
 
-func TestLostInterpreterIsEnded(t *testing.T) {
-	for name, word := range map[string]string{"test_gil": "await_doorbell", "test_stubborn": "each time that it was interrupted"} {
-		t.Run(name, func(t *testing.T) {
-			r := newSession(t, name).run()
-			assert.NotZero(t, r.status)
-			assert.Contains(t, r.stderr, "in cases.py::"+name)
-			assert.Contains(t, r.stderr, word)
-		})
-	}
-}
-
-func TestFirstProcessOfAContainerIsEnded(t *testing.T) {
-	s := newSession(t, "test_gil")
+func TestFirstProcessOfAContainerGoesOn(t *testing.T) {
+	s := newSession(t, "test_gil test_passes", shortGrace)
 	unshare := []string{testprog.Tool(t, "unshare"), "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"}
 	if exec.Command(unshare[0], append(unshare[1:], "true")...).Run() != nil {
 		testprog.Missing(t, "pid namespaces are not allowed")
 	}
 	s.cmd.Path, s.cmd.Args = unshare[0], append(unshare, s.cmd.Args...)
 	r := s.run()
-	assert.Positive(t, r.status)
-	assert.Contains(t, r.stderr, "await_doorbell")
+	assert.Equal(t, exitTestsFailed, r.status)
+	r.failsWith(t, "test_gil", "await_doorbell")
+	assert.Equal(t, []string{"test_passes"}, r.passed)
 }
 
 func TestXdistCarriesTheReport(t *testing.T) {
-	s := newSession(t, "test_gil test_child test_passes", "-n", "1")
+	s := newSession(t, "test_makes_a_mess test_child test_passes", "-n", "1", shortGrace, "-ojunit_logging=all")
 	r := s.run()
-	r.failsWith(t, "test_gil", "await_doorbell")
+	r.keepsWhatItSaid(t, "test_makes_a_mess")
 	r.failsWith(t, "test_child", "await_doorbell")
 	assert.NotContains(t, r.stdout, "crashed while running")
 	assert.Equal(t, []string{"test_passes"}, r.passed)
@@ -94,7 +84,7 @@ func TestCloseCallNeverFailsTheNextTest(t *testing.T) {
 
 func TestServesPytestTimeout(t *testing.T) {
 	r := newSession(t, "test_unmarked test_their_marker", "--timeout=1").run()
-	r.failsWith(t, "test_unmarked", "forever")
+	r.failsWith(t, "test_unmarked", "forever", "Timeout")
 	r.failsWith(t, "test_their_marker", "await_doorbell")
 }
 

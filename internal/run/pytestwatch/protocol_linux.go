@@ -15,7 +15,7 @@ import (
 )
 
 // protocol changes whenever a plugin and a binary of different versions would misunderstand each other.
-const protocol = 1
+const protocol = 2
 
 // maxLine bounds a message. Only a test's id, which may spell out its parameters, is long.
 const maxLine = 1 << 20
@@ -32,8 +32,34 @@ type settings struct {
 	Grace time.Duration
 	// Reports is a folder for report files.
 	Reports string
-	// LastWords is the file in which xdist's controller looks for the report of a lost worker.
+	// GPUDump asks for CUDA's core dump to be armed.
+	GPUDump bool `json:"gpu_dump"`
+	// Captured says that pytest points its standard output and error at files while a test runs.
+	Captured bool
+	// Log is pytest's descriptor of a file with the running phase's log records, or 0.
+	Log int
+	// Session is when pytest started. Older children, such as a shell's tee, are not its own.
+	Session moment
+}
+
+// A fallback says what becomes of a pytest that does not collect its report.
+type fallback struct {
+	// LastWords is the file in which its controller, parent or successor looks for [lastWords].
 	LastWords string `json:"last_words"`
+	// Restart is the signal on which it starts itself again, or 0. Without last words it exits on that.
+	Restart int
+}
+
+// lastWords is all that is needed to fail the test of a pytest that was ended.
+type lastWords struct {
+	Test  string `json:"test"`
+	Phase string `json:"phase"`
+	Text  string `json:"text"`
+	// Seconds is how long the phase had run, and the rest is what pytest had captured in it.
+	Seconds float64 `json:"seconds"`
+	Stdout  string  `json:"stdout"`
+	Stderr  string  `json:"stderr"`
+	Log     string  `json:"log"`
 }
 
 // welcome answers the settings.
@@ -43,18 +69,42 @@ type welcome struct {
 	Yama bool `json:"yama"`
 	// Environ holds the variables that pytest's children must inherit.
 	Environ map[string]string `json:"environ"`
+	// Notices are lines for the user.
+	Notices []string `json:"notices"`
 }
 
-// An order is any later message: "arm", "disarm", or "collect", which disarms too.
+// An order is any later message: "arm", "disarm", "collect" and "faults", which disarm too, or "fallback", which does not.
 type order struct {
 	Do   string
 	Test string
-	// Deadline is on CLOCK_MONOTONIC.
-	Deadline, Limit time.Duration
+	// Phase is "setup", "call" or "teardown" of a test, "collect" of a file, or "start" or "exit" of the session.
+	Phase string
+	// Began, when the phase did, and Deadline are on CLOCK_MONOTONIC.
+	Began, Deadline, Limit time.Duration
 	// Since is when the test's own children begin.
 	Since moment
 	// Interruptions counts those after which this phase has gone on.
 	Interruptions int
+
+	fallback
+}
+
+// canFail reports whether pytest has a place for a failure of the phase.
+func (o order) canFail() bool { return o.Phase != "start" && o.Phase != "exit" }
+
+func (o order) flag() string {
+	if o.Phase == "collect" || !o.canFail() {
+		return "--hangwatch-session-timeout"
+	}
+	return "--hangwatch-timeout"
+}
+
+// subject is what the report names in place of a test.
+func (o order) subject() string {
+	if o.canFail() {
+		return o.Test
+	}
+	return "pytest's " + o.Phase
 }
 
 // A moment parts the processes that were started before it from the rest.
@@ -68,10 +118,13 @@ type moment struct {
 func (m moment) precedes(pid int, started time.Duration) bool {
 	const tick = 10 * time.Millisecond
 	boot := m.Boot.Truncate(tick)
-	return started > boot || started == boot && pid > m.PID
+	if started == boot {
+		return pid > m.PID
+	}
+	return started > boot
 }
 
-// A finding answers "collect". It is empty if the limit did not fire.
+// A finding answers "collect" and "faults". It is empty if all was well.
 type finding struct {
 	Text string `json:"text"`
 	// Python says that the text has pytest's Python frames.
@@ -139,6 +192,10 @@ func (l *link) receive(message any, deadline time.Duration) error {
 }
 
 func (l *link) pytestLives() bool {
+	if l.pytest == 0 {
+		return true
+	}
 	stat, ok := procfile.ReadStat(l.pytest)
-	return l.pytest == 0 || ok && stat.Started == l.started && (stat.State != 'Z' || stat.Threads > 1)
+	ended := stat.State == 'Z' && stat.Threads <= 1
+	return ok && stat.Started == l.started && !ended
 }

@@ -23,6 +23,9 @@ const exitTestsFailed = 1
 type watcher struct {
 	link
 	settings
+	fallback
+	// dumps is nil unless CUDA's core dump is armed.
+	dumps *dumps
 	// marker is in the environment of pytest's descendants, orphans included.
 	marker string
 	// latest is the report of the last limit that fired.
@@ -35,12 +38,15 @@ type watcher struct {
 func Serve(socket *os.File) error {
 	w := &watcher{link: link{socket: socket}}
 	err := w.greet()
+	defer w.dumps.close()
 	for next := (order{}); err == nil; {
 		switch next.Do {
 		case "arm":
 			next, err = w.guard(next)
 		case "collect":
 			next, err = order{}, w.send(finding{})
+		case "faults":
+			next, err = order{}, w.send(w.gpuFault(next.Test))
 		default:
 			next, err = w.await(never)
 		}
@@ -51,9 +57,14 @@ func Serve(socket *os.File) error {
 	return err
 }
 
-func (w *watcher) await(deadline time.Duration) (next order, err error) {
-	err = w.receive(&next, deadline)
-	return next, err
+func (w *watcher) await(deadline time.Duration) (order, error) {
+	for {
+		var next order
+		if err := w.receive(&next, deadline); err != nil || next.Do != "fallback" {
+			return next, err
+		}
+		w.fallback = next.fallback
+	}
 }
 
 func (w *watcher) greet() error {
@@ -75,6 +86,9 @@ func (w *watcher) greet() error {
 	answer := welcome{PID: os.Getpid(), Environ: map[string]string{variable: id}}
 	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "1" {
 		answer.admitUnderYama(os.Environ())
+	}
+	if w.GPUDump {
+		w.dumps = armDumps(&answer)
 	}
 	return w.send(answer)
 }
@@ -105,15 +119,19 @@ func (w *watcher) guard(arm order) (order, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	opts, gate, taken := w.options(arm, sample), make(chan struct{}), make(chan *report.Report, 1)
-	opts.Gate, opts.SpareRoot = gate, true
+	opts.GPU = w.dumps.options()
+	opts.Gate, opts.SpareRoot = gate, arm.canFail()
 	go func() { taken <- inspect(ctx, w.PID, opts) }()
 	if next, err := w.await(arm.Deadline); !errors.Is(err, os.ErrDeadlineExceeded) {
 		return next, err
 	}
 
 	if !w.isSuspended() {
+		// An inspection passes over the dumps from before it, and a fault may be why the test hangs.
+		faults := w.dumps.faultedKernels(w.PID)
 		close(gate)
 		if rep := <-taken; !atPrompt(rep) {
+			w.addEvidence(rep, faults)
 			return order{}, w.expire(arm, rep)
 		}
 	}
@@ -123,8 +141,8 @@ func (w *watcher) guard(arm order) (order, error) {
 
 func (w *watcher) options(arm order, sample time.Duration) watch.InspectOptions {
 	return watch.InspectOptions{
-		Sample: sample, Final: true, Marker: w.marker, Test: arm.Test, ExitCode: exitTestsFailed,
-		Limit: &report.Limit{Flag: "--hangwatch-timeout", Seconds: report.SecondsOf(arm.Limit)},
+		Sample: sample, Final: true, Marker: w.marker, Test: arm.subject(), ExitCode: exitTestsFailed,
+		Limit: &report.Limit{Flag: arm.flag(), Seconds: report.SecondsOf(arm.Limit)},
 	}
 }
 
@@ -161,13 +179,15 @@ func cutRunner(rep *report.Report) {
 // isSuspended reports whether a person holds pytest, by Ctrl-Z or in a native debugger.
 func (w *watcher) isSuspended() bool {
 	stat, _ := procfile.ReadStat(w.PID)
-	return stat.State == 't' || stat.State == 'T' && stat.TTY != 0
+	byKeyboard := stat.State == 'T' && stat.TTY != 0
+	return byKeyboard || stat.State == 't'
 }
 
 // atPrompt reports whether pytest waits in a Python debugger that did not tell the plugin.
 func atPrompt(rep *report.Report) bool {
 	return hasFrame(rep, func(f report.Frame) bool {
-		return strings.HasSuffix(f.Function, "interaction") && (strings.HasSuffix(f.File, "/pdb.py") || strings.HasSuffix(f.File, "/pudb/debugger.py"))
+		inDebugger := strings.HasSuffix(f.File, "/pdb.py") || strings.HasSuffix(f.File, "/pudb/debugger.py")
+		return inDebugger && strings.HasSuffix(f.Function, "interaction")
 	})
 }
 

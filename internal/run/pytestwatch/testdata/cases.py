@@ -1,8 +1,11 @@
 """Tests for the plugin to watch. The Go tests pick from them by name."""
 
 import ctypes
+import fcntl
+import logging
 import os
 import pdb  # noqa: T100
+import shutil
 import signal
 import subprocess
 import sys
@@ -200,3 +203,118 @@ CLOSE_CALLS = [
 @pytest.mark.parametrize("seconds", CLOSE_CALLS)
 def test_race(seconds):
     time.sleep(seconds)
+
+
+def hold_gil():
+    ctypes.PyDLL(os.environ["DOORBELL_LIBRARY"]).await_doorbell()
+
+
+def test_fails(record_property):
+    record_property("odd", object())
+    print("said before failing")
+    raise ValueError("an earlier failure")
+
+
+def test_skipped():
+    pytest.skip("no GPU")
+
+
+@short
+def test_makes_a_mess(server, tmp_path):
+    Path("pid").write_text(str(os.getpid()))
+    lock = os.open("pid", os.O_RDONLY)
+    os.set_inheritable(lock, True)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    os.chdir(tmp_path)
+    os.environ["MESS"] = "1"
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+    signal.alarm(1000)
+    print("said on stdout")
+    print("said on stderr", file=sys.stderr)
+    logging.getLogger("cases").warning("said in the log")
+    hold_gil()
+
+
+def test_finds_no_mess():
+    with open("pid") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert file.read() == str(os.getpid())
+    assert "MESS" not in os.environ
+    assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    assert signal.alarm(0) == 0
+    with pytest.raises(ChildProcessError):
+        os.wait()
+
+
+@pytest.fixture
+def native_teardown():
+    yield
+    hold_gil()
+
+
+@short
+def test_native_teardown(native_teardown):
+    pass
+
+
+@short
+def test_subtests(subtests):
+    for case in range(5):
+        with subtests.test(case=case):
+            forever()
+
+
+class SubTestCase(unittest.TestCase):
+    @short
+    def test_unittest_subtests(self):
+        for case in range(5):
+            with self.subTest(case=case):
+                forever()
+
+
+@pytest.mark.timeout(1)
+@pytest.mark.flaky(reruns=1, only_rerun="Timeout")
+def test_hangs_once():
+    if not Path("tried").exists():
+        Path("tried").touch()
+        forever()
+
+
+@short
+def test_prints_a_gpu_fault():
+    fault = "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x7f00. Reason: Page not present."
+    print(fault, file=sys.stderr)
+    forever()
+
+
+def dump_path():
+    return os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid()))
+
+
+def test_swallowed_gpu_fault():
+    shutil.copy(os.environ["FAULT_DUMP"], dump_path())
+
+
+@short
+def test_stuck_kernel():
+    """Does the driver's part: it answers a request on its pipe with a dump."""
+    pipe = os.environ["CUDA_COREDUMP_PIPE"].replace("%p", str(os.getpid()))
+    os.mkfifo(pipe)
+    os.read(os.open(pipe, os.O_RDWR), 1)
+    shutil.copy(os.environ["HANG_DUMP"], dump_path())
+    forever()
+
+
+def hurry():
+    """Leaves a second of the session's limit. A short limit could pass while a slow machine is still starting."""
+    timer = sys.modules["pytest_hangwatch"].Guard._outermost.timer
+    timer.stop()
+    timer._left = 10**9
+    timer.start()
+
+
+def pytest_sessionfinish():
+    threading.Thread(target=forever).start()
+    hurry()

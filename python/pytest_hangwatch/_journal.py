@@ -1,0 +1,105 @@
+"""Keeps a session's results in a file, for the pytest that takes its place after a hang in native code."""
+
+from __future__ import annotations
+
+import io
+import json
+import marshal
+import os
+import tempfile
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pytest
+
+
+@dataclass
+class LastWords:
+    """What a watcher leaves when it ends a pytest process. internal/run/pytestwatch describes the fields."""
+
+    test: str
+    phase: str
+    text: str
+    seconds: float
+    stdout: str
+    stderr: str
+    log: str
+
+    @classmethod
+    def parse(cls, text: bytes) -> LastWords:
+        return cls(**json.loads(text))
+
+    def fill(self, report: Any, earlier: pytest.TestReport | None) -> None:
+        """Makes report that of the phase which hung. earlier is the report before it."""
+        report.when, report.outcome, report.longrepr = self.phase, "failed", self.text.rstrip()
+        report.duration = self.seconds
+        if earlier and earlier.nodeid == report.nodeid and earlier.when != "teardown":
+            report.location, report.keywords = earlier.location, earlier.keywords
+            report.sections, report.user_properties = list(earlier.sections), earlier.user_properties
+        captured = {"stdout": self.stdout, "stderr": self.stderr, "log": self.log.strip()}
+        report.sections += [(f"Captured {name} {self.phase}", text) for name, text in captured.items() if text]
+
+
+class Journal:
+    """A series of marshalled records: a dict is a serialized report, and bytes are last words."""
+
+    def __init__(self, inherited: int | None) -> None:
+        self._file: IO[bytes] | None = None
+        self._owner = os.getpid()
+        # What came before there was a file; None once the journal is closed.
+        self._pending: list[tuple[pytest.Config, pytest.TestReport]] | None = []
+        # The records of the earlier processes of this session.
+        self.earlier: list[dict[str, Any] | LastWords] = []
+        if inherited is not None:
+            self._file = io.FileIO(inherited, "r+")
+            self._file.seek(0)
+            records = io.BytesIO(self._file.read())
+            while records.tell() < records.getbuffer().nbytes:
+                record = marshal.load(records)
+                self.earlier.append(LastWords.parse(record) if isinstance(record, bytes) else record)
+        # The latest hang, until a report has carried it.
+        self.untold = [record for record in self.earlier[-1:] if isinstance(record, LastWords)]
+
+    def open(self) -> int:
+        """Starts to write, with what has come so far, and returns the file's descriptor."""
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        pending, self._pending = self._pending or [], []
+        for config, report in pending:
+            self.add(config, report)
+        return self._file.fileno()
+
+    def add(self, config: pytest.Config, report: pytest.TestReport) -> None:
+        """Raises OSError if the journal is no longer whole."""
+        if self._pending is None or os.getpid() != self._owner:
+            return
+        if self._file is None:
+            self._pending.append((config, report))
+            return
+        record = marshal.dumps(_plain(config.hook.pytest_report_to_serializable(config=config, report=report)))
+        if self._file.write(record) != len(record):
+            raise OSError("the disk is full")
+
+    def close(self) -> None:
+        self._pending = None
+        if self._file:
+            self._file.close()
+
+
+_SCALARS = {str, int, float, bool, bytes, type(None)}
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Turns what marshal cannot hold into text. Tests and plugins may put any object on a report."""
+    deepest = 20
+    if type(value) in _SCALARS:
+        return value
+    if depth < deepest and isinstance(value, dict):
+        return {_plain(key, depth + 1): _plain(item, depth + 1) for key, item in value.items()}
+    if depth < deepest and isinstance(value, (list, tuple)):
+        items = [_plain(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    try:
+        return "".join(str(value))
+    except Exception:  # noqa: BLE001
+        return object.__repr__(value)

@@ -1,0 +1,69 @@
+"""Fails the test of a process that its watcher had to end: a worker of xdist's, or a fork of pytest-forked's."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ._guard import Guard, last_words_file
+from ._hooks import Wrapper, hook
+from ._journal import LastWords
+
+# The phase that both plugins give to the report of a crash.
+_CRASHED = "???"
+
+
+class LostWorkers:
+    def __init__(self, config: pytest.Config, guard: Guard) -> None:
+        self._config, self._guard = config, guard
+        # By worker, the latest report.
+        self._latest: dict[object, pytest.TestReport] = {}
+
+    @hook(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if node.gateway.spec.popen and not node.gateway.spec.via:  # on this machine
+            node.workerinput["hangwatch_last_words"] = last_words_file()
+
+    @hook(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
+        """Puts the report in place of "crashed"."""
+        node = getattr(report, "node", None)
+        earlier, self._latest[node] = self._latest.get(node), report
+        words = self._last_words(node) if report.when == _CRASHED else None
+        if words is None:
+            yield
+            return
+        outcome = report.outcome  # pytest-rerunfailures or xfail may have changed it
+        words.fill(report, earlier)
+        report.outcome = outcome
+        if node is not None:
+            self._spare_a_restart()
+        yield
+        if report.when != "teardown":
+            self._config.hook.pytest_runtest_logreport(report=closing(report))
+
+    def _last_words(self, node: Any) -> LastWords | None:
+        path = self._guard.fork_last_words if node is None else node.workerinput.get("hangwatch_last_words", "")
+        try:
+            words = LastWords.parse(Path(path).read_bytes())
+            Path(path).unlink()
+        except (OSError, ValueError):
+            return None
+        return words
+
+    def _spare_a_restart(self) -> None:
+        """Keeps hangs from using up xdist's default allowance of crashes, which would end the session."""
+        session: Any = self._config.pluginmanager.get_plugin("dsession")
+        if self._config.getoption("maxworkerrestart", None) is None and getattr(session, "_max_worker_restart", None):
+            session._max_worker_restart += 1
+
+
+def closing(report: pytest.TestReport) -> pytest.TestReport:
+    """Returns the report of a teardown that never ran. JUnit's writer finishes a case, with its output, only there."""
+    teardown = copy.copy(report)
+    teardown.when, teardown.outcome, teardown.longrepr, teardown.duration = "teardown", "passed", None, 0
+    vars(teardown).pop("wasxfail", None)
+    return teardown
