@@ -14,10 +14,10 @@ const screenLines = 25
 
 // Text returns the report for people to read. Text from the watched program is
 // escaped, so that neither a terminal nor a CI runner acts on it.
-func (r *Report) Text() string { return r.text(false) }
+func (r *Report) Text() string { return r.orBareStacks(func() string { return r.text(false) }) }
 
 // ColorText is [Report.Text] with a terminal's colour codes.
-func (r *Report) ColorText() string { return r.text(true) }
+func (r *Report) ColorText() string { return r.orBareStacks(func() string { return r.text(true) }) }
 
 // A style is the parameter of a colour code.
 type style string

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +19,10 @@ import (
 
 // notify subscribes to the signals that cancel the job or are passed on.
 func notify() <-chan os.Signal {
-	wanted := []os.Signal{unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD}
-	for _, s := range []os.Signal{unix.SIGINT, unix.SIGHUP} {
-		if !signal.Ignored(s) { // else the command is to inherit that
-			wanted = append(wanted, s)
-		}
-	}
+	inherited.KeepIgnoring()
+	wanted := slices.DeleteFunc([]os.Signal{
+		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD,
+	}, signal.Ignored) // the command is to inherit that
 	const room = 256
 	received, signals := make(chan os.Signal, room), make(chan os.Signal, room)
 	signal.Notify(received, wanted...)
@@ -51,7 +50,11 @@ func dropEchoes(received <-chan os.Signal, signals chan<- os.Signal) {
 }
 
 // surviveClosedStdout turns the SIGPIPE with which Go would end us into a write error.
-func surviveClosedStdout() { signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) }
+func surviveClosedStdout() {
+	if !signal.Ignored(unix.SIGPIPE) {
+		signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	}
+}
 
 // dieOfInterrupt ends hangwatch as Ctrl-C would have, so that a shell loop around it ends too.
 func dieOfInterrupt() {

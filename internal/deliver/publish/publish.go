@@ -227,7 +227,7 @@ func (p *Publisher) block(r *report.Report) string {
 
 // tellGitHub adds to the job's summary, and returns the annotations.
 func (p *Publisher) tellGitHub(r *report.Report) (annotations string) {
-	if os.Getenv("GITHUB_ACTIONS") != "true" || !r.Failed() {
+	if os.Getenv("GITHUB_ACTIONS") != "true" || !r.Failed() || !github.SpeaksForJob(r) {
 		return ""
 	}
 	defer func() {

@@ -87,8 +87,13 @@ func fork(socket int) (pid int, err error) {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old); err != nil {
 		return 0, os.NewSyscallError("sigprocmask", err)
 	}
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil) }()
+	if socket < 0 {
+		if pid := cloneAndExit(unix.CLONE_VM | unix.CLONE_FILES | unix.CLONE_FS); pid > 0 {
+			return pid, nil
+		}
+	}
 	pid, errno := forkAndAnswer(socket, new(scratch))
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
 	if errno != 0 {
 		return 0, os.NewSyscallError("fork", errno)
 	}

@@ -102,7 +102,7 @@ func (r *run) afterExit(ctx, evidence context.Context, rep *report.Report) error
 	}
 	r.addOutput(rep)
 	survive(rep, "stacks", func() { r.addDeaths(rep) })
-	survive(rep, "diagnosis", func() { r.conclude(evidence, rep, r.job(nil)) })
+	r.conclude(evidence, rep, r.job(nil))
 	r.publish(rep, publish.Ready)
 	return err
 }
@@ -186,7 +186,7 @@ func (r *run) gather(ctx context.Context, rep *report.Report) *capture.Result {
 		}
 		r.addDeaths(rep)
 	})
-	survive(rep, "diagnosis", func() { r.conclude(ctx, rep, r.job(result.Devices)) })
+	r.conclude(ctx, rep, r.job(result.Devices))
 	return result
 }
 

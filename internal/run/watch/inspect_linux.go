@@ -90,7 +90,7 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	}
 	if opts.GPU.Disturbs() {
 		o.gpus.Ask(ctx, job, rep)
-		diagnose.Report(rep)
+		survive(rep, "diagnosis", func() { diagnose.Report(rep) })
 	}
 	if opts.OnHang != "" {
 		hook.Run(ctx, rep, opts.OnHang, "", os.Environ())

@@ -136,11 +136,11 @@ func (o *observer) newReport(command []string, outcome report.Outcome) *report.R
 // conclude adds the machine's evidence and the verdict.
 func (o *observer) conclude(ctx context.Context, rep *report.Report, job gpu.Job) {
 	rep.Timeline = o.timeline.Polls()
-	o.readKernelLog(rep)
+	survive(rep, "kernel_log", func() { o.readKernelLog(rep) })
 	rep.Gaps = append(rep.Gaps, o.gaps...)
-	diagnose.Report(rep)
-	if o.gpus.Read(ctx, job, rep); rep.GPU != nil {
-		diagnose.Report(rep)
+	survive(rep, "diagnosis", func() { diagnose.Report(rep) })
+	if survive(rep, "gpu", func() { o.gpus.Read(ctx, job, rep) }); rep.GPU != nil {
+		survive(rep, "diagnosis", func() { diagnose.Report(rep) })
 	}
-	source.Quote(rep)
+	survive(rep, "source", func() { source.Quote(rep) })
 }

@@ -22,7 +22,7 @@ func survive(rep *report.Report, step string, work func()) {
 		if rep.Verdict == nil && !succeeded {
 			rep.Verdict = &report.Verdict{
 				Kind: report.Unknown, Certainty: report.Likely, Blame: report.BlameUnknown,
-				Summary: "there is no verdict", Notes: []string{"hangwatch's own " + step + " failed; the stacks are as they were taken"},
+				Summary: "there is no verdict", Notes: []string{"a step of hangwatch's own failed (" + step + "); the stacks are as they were taken"},
 			}
 		}
 	}()

@@ -1,3 +1,5 @@
-// Package inherited finds and gives up the descriptors that this process was started with.
-// While a wrapper holds them, no lock is freed and no pipe ends when its command closes its own.
+// Package inherited deals with what this process was started with, so that its command finds things as it would unwrapped.
+//
+// While a wrapper holds inherited descriptors, no lock is freed and no pipe ends when the command closes its own.
+// And signals that were ignored would come alive for the command, since Go's runtime takes them over.
 package inherited

@@ -38,5 +38,8 @@ func Release(fds []int, needed []string) {
 
 func leadsTo(fd int, path string) bool {
 	var open, named unix.Stat_t
-	return unix.Fstat(fd, &open) == nil && unix.Stat(path, &named) == nil && open.Dev == named.Dev && open.Ino == named.Ino
+	if path == "" || unix.Stat(path, &named) != nil || unix.Fstat(fd, &open) != nil {
+		return false
+	}
+	return open.Dev == named.Dev && open.Ino == named.Ino
 }

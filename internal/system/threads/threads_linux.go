@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// With ample room, no command uses it up within head start, so a short one pays for no threads.
-	ample, headStart = 4096, 10 * time.Millisecond
+	// Ample room takes a while to use up, so the spares can wait and a short command pays nothing for them.
+	ample = 4096
+	// threadTime is less than any machine needs to start a thread.
+	threadTime, longestDelay = 2 * time.Microsecond, 100 * time.Millisecond
 	// With scarce room the command needs most of it, and this process makes do with one processor.
 	scarce = 512
 
@@ -30,11 +32,12 @@ var reserved sync.Once
 // ownsProcess allows it to lower GOMAXPROCS, without which the spares may not be enough.
 func Reserve(ownsProcess bool) {
 	reserved.Do(func() {
-		if room := room(); room < ample {
-			reserve(room, ownsProcess)
+		left := room()
+		if left < ample {
+			reserve(left, ownsProcess)
 			return
 		}
-		time.AfterFunc(headStart, func() { reserve(room(), ownsProcess) })
+		time.AfterFunc(min(time.Duration(left)*threadTime, longestDelay), func() { reserve(room(), ownsProcess) })
 	})
 }
 
@@ -83,7 +86,7 @@ func roomOfUser() int {
 	var limit unix.Rlimit
 	var machine unix.Sysinfo_t
 	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil || unix.Sysinfo(&machine) != nil {
-		return math.MaxInt
+		return math.MaxInt32
 	}
 	allowed := int(min(limit.Cur, math.MaxInt32))
 	if least := allowed - int(machine.Procs); least >= ample {
