@@ -3,7 +3,6 @@ package procfile
 import (
 	"bytes"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -165,14 +164,6 @@ func ParseSyscall(text []byte) (Syscall, bool) {
 		return Syscall{Number: int(words[0]), Args: [6]uint64(words[1:7]), SP: words[7], PC: words[8]}, true
 	}
 	return Syscall{}, false
-}
-
-// Strings splits a cmdline or environ file.
-func Strings(text []byte) []string {
-	if text = bytes.TrimRight(text, "\x00"); len(text) == 0 {
-		return nil
-	}
-	return strings.Split(string(text), "\x00")
 }
 
 // Field returns the value of a "name: value" line, as in an fdinfo file.

@@ -1,7 +1,6 @@
 package procfile
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -63,9 +62,7 @@ func TestSchedstat(t *testing.T) {
 	assert.False(t, ok)
 }
 
-func TestStringsAndField(t *testing.T) {
-	assert.Equal(t, []string{"a", "", "b c"}, Strings([]byte("a\x00\x00b c\x00")))
-	assert.Nil(t, Strings(nil))
+func TestField(t *testing.T) {
 	assert.Equal(t, "41", Field([]byte(statusText), "Pid"))
 	assert.Empty(t, Field([]byte(statusText), "Sig"))
 }
@@ -84,6 +81,5 @@ func FuzzParsers(f *testing.F) {
 		ParseStatus(text)
 		ParseSchedstat(text)
 		assert.NotContains(t, Field(text, "Pid"), "\n")
-		assert.True(t, strings.HasPrefix(string(text), strings.Join(Strings(text), "\x00")))
 	})
 }
