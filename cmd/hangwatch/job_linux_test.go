@@ -122,6 +122,11 @@ func (j *job) read(name string) string {
 	return string(text)
 }
 
+func (j *job) has(name string) bool {
+	_, err := os.Stat(j.path(name))
+	return err == nil
+}
+
 func (j *job) write(name, text string) *job {
 	j.Helper()
 	require.NoError(j, os.WriteFile(j.path(name), []byte(text), 0o777))
@@ -138,6 +143,13 @@ func (j *job) await(name, text string) *job {
 func (j *job) signal(signal unix.Signal) *job {
 	j.Helper()
 	require.NoError(j, j.cmd.Process.Signal(signal))
+	return j
+}
+
+// insist sends the signal again and again, until the job has ended.
+func (j *job) insist(signal unix.Signal) *job {
+	j.Helper()
+	testprog.Until(j, "the job has ended", func() bool { return j.cmd.Process.Signal(signal) != nil })
 	return j
 }
 

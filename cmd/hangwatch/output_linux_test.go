@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,6 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
+
+// routes end a command line, and give hangwatch a file or a pipe for its stdout.
+var routes = map[string]string{"file": "", "pipe": " | cat"}
 
 func TestOutputIsByteExact(t *testing.T) {
 	t.Parallel()
@@ -28,15 +32,16 @@ func TestBothStreamsKeepTheirOrder(t *testing.T) {
 
 func TestHalfALineArrivesAtOnce(t *testing.T) {
 	t.Parallel()
-	j := start(t, `hangwatch bash -c 'printf half; await seen; echo " a line"'`)
+	j := start(t, `hangwatch bash -c 'printf half; await seen; echo " a line"' | cat`)
 	j.await("stdout", "half").write("seen", "").ends(0)
 	assert.Equal(t, "half a line\n", j.read("stdout"))
 }
 
 func TestReportStartsOnAFreshLine(t *testing.T) {
-	t.Parallel()
-	j := finish(t, 124, `hangwatch $SOON bash -c 'printf loading >&2; exec subject nap'`)
-	assert.Regexp(t, "^loading\nhangwatch: ", j.read("stderr"))
+	cases(t, routes, func(t *testing.T, route string) {
+		j := finish(t, 0, `hangwatch $SOON bash -c 'printf loading >&2; exec subject nap' 2>&1 > >(cat >/dev/null)`+route+"; true")
+		assert.Regexp(t, "^loading\nhangwatch: ", j.read("stdout"))
+	})
 }
 
 func TestClosedReaderRaisesSIGPIPE(t *testing.T) {
@@ -56,21 +61,18 @@ func TestClosedReaderOfTheReportCostsNoFile(t *testing.T) {
 const deaf = `mkfifo pipe; exec 8<>pipe; dd if=/dev/zero of=pipe bs=4096 oflag=nonblock 2>/dev/null; `
 
 func TestRunEndsThoughNobodyReads(t *testing.T) {
-	type want struct {
-		args   string
-		status int
+	t.Parallel()
+	var jobs []*job // each waits for its reader for a long time, so all wait at once
+	for _, args := range []string{
+		"--timeout 0.3 yes", "--idle 0.3 yes", "--timeout 0.3 --embed sleep 99", "--timeout 0.3 --html - sleep 99",
+		"--timeout 0.3 --repeat 2 --jobs 2 subject nap",
+	} {
+		jobs = append(jobs, start(t, deaf+"exec hangwatch --json r "+args+" >&8 2>&8"))
 	}
-	cases(t, map[string]want{
-		"flood":            {"--timeout 0.3 yes", 124},
-		"idle":             {"--idle 0.3 yes", 124},
-		"report":           {"--timeout 0.3 --embed sleep 99", 124},
-		"report on stdout": {"--timeout 0.3 --html - sleep 99", 124},
-		"repeat":           {"--timeout 0.3 --repeat 2 --jobs 2 subject nap", 124},
-	}, func(t *testing.T, c want) {
-		j := finish(t, c.status, deaf+"exec hangwatch --json r "+c.args+" >&8 2>&8")
-		assert.Equal(t, c.status, j.report("r").ExitCode)
+	for _, j := range jobs {
+		assert.Equal(t, 124, j.ends(124).report("r").ExitCode, j.cmd.Args)
 		assert.Empty(t, j.living())
-	})
+	}
 }
 
 func TestLostOutputIsNamed(t *testing.T) {
@@ -113,6 +115,59 @@ func TestDaemonLivesOnAndIsHeard(t *testing.T) {
 	j := finish(t, 0, `hangwatch bash -c '(await go; /bin/echo late; echo later >&2) &'`)
 	j.write("go", "").await("stdout", "late\n").await("stderr", "later\n")
 	assert.Equal(t, "later\n", j.read("stderr"))
+}
+
+func TestCopierServesADaemonAndHoldsNoLock(t *testing.T) {
+	t.Parallel()
+	j := start(t, `(flock 9; hangwatch --on-hang true bash -c '(await go; echo late) 9>&- &' > >(exec cat 9>&-) 2>&1) 9>lock
+		flock lock echo free`)
+	j.await("stdout", "free\n").write("go", "").await("stdout", "late\n")
+}
+
+func TestEndsAreSeenWhileTheCommandRuns(t *testing.T) {
+	cases(t, map[string]string{
+		"a reader that has gone": `echo a >f; hangwatch tail -f f | head -1`,
+		"a closed stdout":        `hangwatch bash -c 'exec >&-; await seen' | { cat; touch seen; }`,
+		"a rank's closed stdout": `PMI_RANK=1 hangwatch bash -c 'exec >&-; await seen' | { cat; touch seen; }`,
+		"a closed stdin":         `{ yes; touch seen; } | hangwatch bash -c 'exec <&-; await seen'`,
+		"a lock given up":        `exec 9>lock; flock 9; hangwatch bash -c 'exec 9>&-; await seen' & exec 9>&-; flock lock touch seen; wait`,
+	}, func(t *testing.T, script string) { finish(t, 0, script) })
+}
+
+func TestReportOutlastsTheCommandsOwnOutputs(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 0, `hangwatch --timeout 0.5 --json - sh -c 'exec >&- 2>&- sleep 99' 2> >(cat >log) | cat >r; wait`)
+	assert.Equal(t, 124, j.report("r").ExitCode)
+	j.await("log", "hangwatch: ")
+}
+
+func TestReaderThatPausesLosesNothing(t *testing.T) {
+	const pause = " | { sleep 3; cat; }"
+	t.Parallel()
+	report := start(t, `hangwatch --timeout 0.2 sh -c 'seq 100000 & exec sleep 99' 2>&1`+pause)
+	held, exited := start(t, "hangwatch --idle 1 seq 300000"+pause), start(t, "hangwatch --idle 0.5 seq 20000"+pause)
+	assert.Equal(t, 1, strings.Count(report.ends(0).read("stdout"), "\nhangwatch: "))
+	assert.Equal(t, 300000, strings.Count(held.ends(0).read("stdout"), "\n"), "waiting for a reader is no silence")
+	assert.Equal(t, 20000, strings.Count(exited.ends(0).read("stdout"), "\n"))
+}
+
+func TestHeartbeatSplitsNoLine(t *testing.T) {
+	cases(t, routes, func(t *testing.T, route string) {
+		j := start(t, `hangwatch --heartbeat 20ms bash -c 'printf half; sleep 0.3; echo " a line"; await go' 2>&1`+route)
+		j.await("stdout", "a line\n[hangwatch] no output").write("go", "").ends(0)
+		assert.Contains(t, j.read("stdout"), "half a line\n")
+	})
+}
+
+func TestReportComesAgainAfterALaunchersLastWords(t *testing.T) {
+	cases(t, routes, func(t *testing.T, route string) {
+		j := finish(t, 0, `hangwatch $SOON --kill-after 1m bash -c 'trap "seq 50; exit" TERM; subject nap & wait' 2>&1`+route+"; true")
+		report, after, found := strings.Cut(j.read("stdout"), "\n49\n50\n")
+		require.True(t, found)
+		first := regexp.MustCompile(`(?m)^hangwatch: .*\n.*\n`).FindString(report)
+		require.NotEmpty(t, first)
+		assert.Contains(t, after, first)
+	})
 }
 
 func TestQuietDaemonHoldsNoPipeOpen(t *testing.T) {

@@ -69,3 +69,18 @@ func TestRepeatOfACommandThatCannotRun(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(finish(t, 127, "hangwatch --repeat 50 "+name).read("stderr"), "cannot run"))
 	}
 }
+
+func TestRepeatNeedsNoRoomInTMPDIR(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 124, unshare(t, "--mount")+`bash -c 'mkdir full; mount -t tmpfs -o size=4k none full; head -c 8k /dev/zero >full/file
+		TMPDIR=$PWD/full hangwatch '"$SOON"' --repeat 2 --jobs 2 sh -c "head -c 5000000 /dev/zero; echo; exec subject nap"'`)
+	assert.Equal(t, 2*5000000, strings.Count(j.read("stdout"), "\x00"))
+	assert.Contains(t, j.read("stderr"), "2 of 2 runs failed")
+	assert.Contains(t, j.read("stderr"), "nap")
+}
+
+func TestLongOutputOfParallelRunsDoesNotMix(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 0, `hangwatch --repeat 2 --jobs 2 sh -c 'yes $HANGWATCH_RUN | head -c 9000000' | uniq -c | sort | xargs`)
+	assert.Equal(t, "4500000 1 4500000 2\n", j.read("stdout"))
+}

@@ -28,7 +28,9 @@ import (
 const (
 	defaultTimeout = 5 * time.Minute
 	heartbeatAfter = 30 * time.Second
-	maxRuns        = 1_000_000
+	// releaseAfter is when hangwatch gives up its copies of the command's descriptors. A shorter run saves that work.
+	releaseAfter = 20 * time.Millisecond
+	maxRuns      = 1_000_000
 )
 
 // Flags that hangwatch gives to another hangwatch.
@@ -148,10 +150,12 @@ func newHost(f *runFlags, signals <-chan os.Signal, ownRank *int) *watch.Host {
 			f.publisher.MarkPending(pid, *ownRank)
 			return
 		}
-		inherited.Release([]int{unix.Stdin}, needed)
-		if startsMore := f.cfg.RerunTraced || f.cfg.OnHang != ""; !startsMore {
-			inherited.Release(inherited.Descriptors(), needed)
-		}
+		time.AfterFunc(releaseAfter, func() {
+			inherited.Release([]int{unix.Stdin}, needed)
+			if startsMore := f.cfg.RerunTraced || f.cfg.OnHang != ""; !startsMore {
+				inherited.Release(inherited.Descriptors(), needed)
+			}
+		})
 	}
 	host.CloseStdout = func() { inherited.Release([]int{unix.Stdout}, needed) }
 	host.Publish = func(r *report.Report, stage publish.Stage, log publish.Log) {

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"os"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -99,4 +101,56 @@ func TestKilledRankStillLeavesItsReport(t *testing.T) {
 	require.NoError(t, unix.Kill(-j.pid(), unix.SIGKILL))
 	testprog.Until(t, "nothing is left", func() bool { return len(j.living()) == 0 })
 	assert.Contains(t, functions(j.report("r1")), "nap")
+}
+
+func TestCancelCutsAGraceShort(t *testing.T) {
+	const stubborn = ` --kill-after 1h --json r bash -c 'trap "touch ending" TERM; ready; while :; do sleep 0.05; done'`
+	t.Parallel()
+	t.Run("after a limit", func(t *testing.T) {
+		j := start(t, "exec hangwatch $SOON"+stubborn)
+		testprog.Until(t, "the grace has begun", func() bool { return j.has("ending") })
+		assert.Empty(t, j.signal(unix.SIGTERM).ends(124).living())
+	})
+	t.Run("after a cancel", func(t *testing.T) {
+		assert.Empty(t, start(t, "exec hangwatch"+stubborn).await("stdout", ready).insist(unix.SIGTERM).ends(143).living())
+	})
+}
+
+func TestCancelsThatComeTogetherAreOne(t *testing.T) {
+	received, signals := make(chan os.Signal, 4), make(chan os.Signal, 8)
+	for _, s := range []os.Signal{unix.SIGTERM, unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1} {
+		received <- s
+	}
+	close(received)
+	synctest.Test(t, func(*testing.T) { dropEchoes(received, signals) })
+	assert.Equal(t, []os.Signal{unix.SIGTERM, unix.SIGUSR1}, []os.Signal{<-signals, <-signals})
+}
+
+func TestCommandLeadsNoGroup(t *testing.T) {
+	t.Parallel()
+	finish(t, 3, "exec hangwatch setsid sh -c 'exit 3'") // a leader's setsid forks, and exits 0
+	j := finish(t, 124, "hangwatch $SOON --json r setsid subject nap")
+	assert.Contains(t, functions(j.report("r")), "nap")
+	assert.Empty(t, j.living())
+}
+
+func TestIgnoredSignalsAreHandedOn(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 0, `trap '' PIPE TSTP; grep SigIgn /proc/self/status >bare; hangwatch grep SigIgn /proc/self/status >wrapped; true`)
+	assert.Contains(t, j.read("bare"), "81000")
+	assert.Equal(t, j.read("bare"), j.read("wrapped"))
+}
+
+func TestMergeWaitsForARankThatReportsLate(t *testing.T) {
+	t.Parallel()
+	j := start(t, `export PMI_SIZE=2; echo stale >r0
+		PMI_RANK=1 hangwatch $SOON --json r%r subject nap >/dev/null 2>&1 &
+		PMI_RANK=0 hangwatch --json r%r subject nap >late 2>&1 &
+		late=$!; wait %1; until grep -q RUN late && ! grep -q stale r0; do sleep 0.01; done
+		kill -KILL $late; hangwatch show --json merged r?`).ends(0)
+	var ranks []int
+	for _, p := range j.report("merged").Processes {
+		ranks = append(ranks, *p.Rank)
+	}
+	assert.ElementsMatch(t, []int{0, 1}, ranks)
 }

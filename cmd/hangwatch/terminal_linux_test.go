@@ -10,6 +10,7 @@ import (
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -108,4 +109,43 @@ func TestColourIsForTerminalsThatWantIt(t *testing.T) {
 		term.ends(124).await("screen", "hangwatch: ")
 		assert.Equal(t, coloured, strings.Contains(term.read("screen"), "\x1b["))
 	})
+}
+
+func TestControlCArrivesOnce(t *testing.T) {
+	cases(t, map[string]string{"alone": "", "repeated": "--repeat 1"}, func(t *testing.T, flags string) {
+		// The terminal does not reach another session, so the listener there shows that hangwatch has sent its signals.
+		term := onTerminal(t, "exec hangwatch --kill-after 1h "+flags+` bash -c 'setsid -f subject listen >other; ln -s $(which subject) tally; exec ./tally tally'`)
+		term.await("other", ready)
+		term.press(ready, "\x03").await("screen", "heard INT").await("other", "heard INT")
+		require.NoError(t, unix.Kill(term.pidOf("tally"), unix.SIGUSR1))
+		term.ends(130).await("screen", "hangwatch: ")
+		assert.Equal(t, 1, strings.Count(term.read("screen"), "heard INT"))
+	})
+}
+
+func TestInterruptForHangwatchAloneIsPassedOn(t *testing.T) {
+	t.Parallel()
+	term := onTerminal(t, "exec hangwatch --kill-after 1h subject listen")
+	term.await("screen", ready).signal(unix.SIGINT).await("screen", "heard INT").ends(130)
+}
+
+func TestKeysReachAPager(t *testing.T) {
+	cases(t, map[string]string{
+		"modes set on stdout":   `stty -icanon <&1; echo prompt; head -c1`,
+		"keys read on stderr":   `read -rn1 -p prompt <&2`,
+		"keys polled for":       `read -rn1 -t 60 -p prompt <&2`,
+		"a line read on stdout": `echo prompt; head -1 <&1`,
+	}, func(t *testing.T, pager string) {
+		keys := "q"
+		if strings.Contains(pager, "head -1") {
+			keys += "\n"
+		}
+		onTerminal(t, "exec hangwatch --idle 1h bash -c '"+pager+"'").press("prompt", keys).ends(0)
+	})
+}
+
+func TestKeysTypedAheadStayForTheShell(t *testing.T) {
+	t.Parallel()
+	term := onTerminal(t, `hangwatch --idle 1h sh -c 'echo prompt; sleep 0.5'; read word; exit $word`)
+	term.press("prompt", "7\n").ends(7)
 }

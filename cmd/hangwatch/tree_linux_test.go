@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -122,4 +123,32 @@ func TestLimitHoldsWithoutProc(t *testing.T) {
 	assert.Empty(t, j.report("r").Survivors)
 	assert.Contains(t, j.read("stderr"), "mount /proc")
 	testprog.Until(t, "nothing is left", func() bool { return len(j.living()) == 0 })
+}
+
+func TestForeignProcIsNeitherReadNorSignalled(t *testing.T) {
+	t.Parallel()
+	// In the outer namespace's /proc, the numbers that the inner one hands out are those of the listeners.
+	j := finish(t, 0, unshare(t, "--pid --fork --mount-proc")+`bash -c '
+		for i in $(seq 30); do subject listen >>outer & done
+		unshare --pid --fork sh -c "hangwatch '"$SOON"' --json r subject nap; echo \$? >status; hangwatch attach 1 2>refusal"
+		jobs -r | wc -l >left'`)
+	assert.Equal(t, "124\n", j.read("status"))
+	assert.Empty(t, j.report("r").Processes)
+	assert.Contains(t, j.read("stderr"), "another PID namespace")
+	assert.Contains(t, j.read("refusal"), "another PID namespace")
+	assert.Equal(t, "30\n", j.read("left"))
+}
+
+func TestCommandAtItsProcessLimit(t *testing.T) {
+	t.Parallel()
+	// The limit counts all of a user's threads, so the job needs a user of its own.
+	alone := fmt.Sprintf("setpriv --reuid=%d --regid=65534 --clear-groups ", 1<<20+os.Getpid())
+	if os.Getuid() != 0 {
+		alone = unshare(t, "--pid --fork --mount-proc")
+	}
+	limited := alone + `bash -c 'ulimit -u 100; exec hangwatch --no-shim --poll 5ms --json r "$@" subject leak' - `
+	hung := finish(t, 124, limited+"$SOON")
+	assert.Contains(t, functions(hung.report("r")), "loiter")
+	assert.Empty(t, hung.living())
+	start(t, limited+"--heartbeat 100ms").await("stdout", ready).await("stderr", "[hangwatch] no output").write("release", "").ends(0)
 }

@@ -109,6 +109,29 @@ static void listen(void) {
   }
 }
 
+KEEP static void *loiter(void *unused) {
+  for (;;) pause();
+  return unused;
+}
+
+// leak starts threads up to the process limit, and goes on taking any room that comes free.
+static void leak(void) {
+  pthread_t thread;
+  for (int count = 0; count < 300 && pthread_create(&thread, NULL, loiter, NULL) == 0;) count++;
+  announce();
+  for (int count = 0; count < 100 && access("release", F_OK) != 0; usleep(1000)) count += pthread_create(&thread, NULL, loiter, NULL) == 0;
+}
+
+// tally counts its SIGINTs and SIGQUITs as they come, and exits on SIGUSR1.
+static void tally(void) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGINT), sigaddset(&set, SIGQUIT), sigaddset(&set, SIGUSR1);
+  sigprocmask(SIG_BLOCK, &set, NULL);
+  announce();
+  for (int got = 0; sigwait(&set, &got) == 0 && got != SIGUSR1;) dprintf(1, "heard %s\n", sigabbrev_np(got));
+}
+
 KEEP static void stumble(void) { raise(SIGSEGV), pause(); }
 
 static void unblock_stdin(void) { fcntl(0, F_SETFL, O_NONBLOCK); }
@@ -118,7 +141,8 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
   } ways[] = {{"nap", nap},       {"whirl", whirl}, {"deadlock", deadlock}, {"contend", contend}, {"churn", churn},
-              {"escape", escape}, {"brood", brood}, {"listen", listen},     {"stumble", stumble}, {"unblock", unblock_stdin}};
+              {"escape", escape}, {"brood", brood}, {"listen", listen},     {"stumble", stumble}, {"unblock", unblock_stdin},
+              {"leak", leak},     {"tally", tally}};
   for (size_t i = 0; argc > 1 && i < sizeof ways / sizeof *ways; i++)
     if (strcmp(argv[1], ways[i].name) == 0) return ways[i].run(), 0;
   return 2;

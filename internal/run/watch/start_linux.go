@@ -141,7 +141,6 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	}
 	r.outputs = identifyOutputs(r.relay.Stdout, r.relay.Stderr)
 	cmd.Stdout, cmd.Stderr = r.relay.Stdout, r.relay.Stderr
-	r.oomKills = r.countOOMKills()
 	if r.child, err = startChild(cmd); err != nil {
 		r.relay.Abandon()
 		// With a SysProcAttr, os.StartProcess blames the program for a missing folder.
@@ -151,6 +150,7 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 		return err
 	}
 	r.tree.Root = r.child.pid()
+	r.oomKills = r.countOOMKills()
 	writes.watch(r.tree)
 	r.relay.Start()
 	if r.host != nil {

@@ -7,20 +7,23 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/procfs"
 )
 
 // OOMKills returns how many processes of this one's group the kernel has killed
 // for lack of memory, or 0 if that cannot be read. sysfs is where /sys is mounted.
-func OOMKills(sysfs string) int {
+func OOMKills(sysfs string) int { return oomKills(sysfs+"/fs/cgroup", ownGroups()) }
+
+var ownGroups = sync.OnceValue(func() []procfs.Cgroup {
 	self, err := procfs.Self()
 	if err != nil {
-		return 0
+		return nil
 	}
 	groups, _ := self.Cgroups()
-	return oomKills(sysfs+"/fs/cgroup", groups)
-}
+	return groups
+})
 
 func oomKills(mount string, groups []procfs.Cgroup) int {
 	unified := "/"

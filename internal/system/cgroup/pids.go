@@ -12,14 +12,7 @@ import (
 )
 
 // FreeTasks returns how many more threads and processes this one's group may start, or math.MaxInt if no limit can be read.
-func FreeTasks(sysfs string) int {
-	self, err := procfs.Self()
-	if err != nil {
-		return math.MaxInt
-	}
-	groups, _ := self.Cgroups()
-	return freeTasks(sysfs+"/fs/cgroup", groups)
-}
+func FreeTasks(sysfs string) int { return freeTasks(sysfs+"/fs/cgroup", ownGroups()) }
 
 func freeTasks(mount string, groups []procfs.Cgroup) int {
 	own := "/"
