@@ -73,7 +73,9 @@ func (f *flags) operands(args []string) (operands []string, err error) {
 			return nil, err
 		}
 		rest := f.Args()
-		if used := len(args) - len(rest); len(rest) == 0 || used > 0 && args[used-1] == "--" {
+		used := len(args) - len(rest)
+		afterDashes := used > 0 && args[used-1] == "--"
+		if len(rest) == 0 || afterDashes {
 			operands = append(operands, rest...)
 			break
 		}

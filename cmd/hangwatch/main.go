@@ -12,6 +12,8 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+
+	"github.com/hangwatch/hangwatch/internal/system/threads"
 )
 
 // The statuses of GNU timeout.
@@ -65,6 +67,7 @@ func dispatch(args []string) (int, error) {
 		case "doctor":
 			return examine(args[1:])
 		case pytestCommand:
+			threads.Reserve(true)
 			return watchPytest(args[1:])
 		case copyCommand:
 			_, _ = io.Copy(os.Stdout, os.Stdin)

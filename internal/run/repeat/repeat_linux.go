@@ -88,7 +88,16 @@ func Run(opts Options) (*report.Report, error) {
 	var secrets redact.Redactor
 	secrets.AddEnviron(os.Environ())
 	secrets.Report(r)
-	opts.Publish(r, func(text string) { s.print(os.Stderr, strings.NewReader(text)) })
+	// The files do not wait for a slow reader of the text.
+	const mostMessages = 16
+	messages := make(chan string, mostMessages)
+	go func() {
+		defer close(messages)
+		opts.Publish(r, func(text string) { messages <- text })
+	}()
+	for text := range messages {
+		s.print(os.Stderr, strings.NewReader(text))
+	}
 	return r, failure
 }
 
@@ -127,15 +136,20 @@ func (s *series) stopWithRuns() {
 
 // print handles signals while it waits for the reader. One that it has given up on gets no more.
 func (s *series) print(to *os.File, text io.Reader) {
-	const grace = 2 * time.Second
+	const hurryTime = 500 * time.Millisecond
 	giveUp := func(still time.Duration) bool {
 		for len(s.opts.Signals) > 0 {
-			s.handle(<-s.opts.Signals)
+			signal := <-s.opts.Signals
+			s.handle(signal)
+			s.hurried = s.hurried || watch.Cancels(signal)
 		}
-		if s.cancelled != 0 {
-			return still > grace
+		switch {
+		case s.hurried:
+			return still > hurryTime
+		case s.cancelled != 0:
+			return still > stall.Patience
 		}
-		return s.opts.Patience > 0 && still-stall.Patience > s.opts.Patience
+		return s.opts.Patience > 0 && still > max(stall.Patience, s.opts.Patience)
 	}
 	if s.stuck[to] {
 		return
@@ -160,6 +174,7 @@ type series struct {
 
 	running   map[*job]bool
 	cancelled unix.Signal
+	hurried   bool // a cancel came while a reader held up the series
 	witness   *group.Witness
 	stuck     map[*os.File]bool
 }

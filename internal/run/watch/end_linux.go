@@ -34,11 +34,17 @@ type ender struct {
 	hasSignal func(pid int) bool
 	// hurried cuts short the wait before SIGKILL.
 	hurried func() bool
+
+	// blind says that /proc has shown nothing, so that only the root is known.
+	blind bool
 }
 
 func (e *ender) end(signal unix.Signal, killAfter time.Duration, signalled func()) (survivors []int) {
 	e.known = cmp.Or(e.known, &procpoll.Sample{})
 	pids := e.living()
+	if e.blind && e.rootGroup != 0 && len(pids) == 1 {
+		pids[0] = e.rootGroup
+	}
 	for _, pid := range pids {
 		if e.hasSignal == nil || !e.hasSignal(pid) {
 			_ = unix.Kill(pid, signal)
@@ -99,9 +105,9 @@ func (e *ender) living() (pids []int) {
 	rootExists := tree.Root > 0 && unix.Kill(tree.Root, 0) == nil
 	switch missedRoot := ok && len(sample.Processes) == 0 && rootExists; {
 	case ok && !missedRoot:
-		e.known = sample
+		e.known, e.blind = sample, false
 	case len(e.known.Processes) == 0 && rootExists:
-		e.known = &procpoll.Sample{Processes: []procpoll.Process{{PID: tree.Root}}}
+		e.known, e.blind = &procpoll.Sample{Processes: []procpoll.Process{{PID: tree.Root}}}, true
 	}
 	rootExited := e.rootExited != nil && e.rootExited()
 	for _, p := range e.known.Processes {

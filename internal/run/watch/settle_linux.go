@@ -12,10 +12,10 @@ import (
 // sleep, as on a busy machine it often does. Only a sleeper shows what it waits for.
 func (o *observer) settle(sample, earlier *procpoll.Sample) *procpoll.Sample {
 	const tries, pause = 10, 4 * time.Millisecond
-	drowsy := map[int]time.Duration{} // by tid, the CPU time below which a thread has mostly slept
+	sleeperCPU := map[int]time.Duration{} // by tid, the CPU time below which a thread has mostly slept
 	for _, p := range earlier.Processes {
 		for _, t := range p.Threads {
-			drowsy[t.TID] = t.CPU + sample.Time.Sub(earlier.Time)/10
+			sleeperCPU[t.TID] = t.CPU + sample.Time.Sub(earlier.Time)/10
 		}
 	}
 	settled := *sample
@@ -25,7 +25,8 @@ func (o *observer) settle(sample, earlier *procpoll.Sample) *procpoll.Sample {
 		p := &settled.Processes[i]
 		p.Threads = slices.Clone(p.Threads)
 		for j, t := range p.Threads {
-			if (t.State == 'R' || t.Syscall.Name == "running") && t.CPU < drowsy[t.TID] {
+			isAwake := t.State == 'R' || t.Syscall.Name == "running"
+			if isAwake && t.CPU < sleeperCPU[t.TID] {
 				awake[t.TID] = &p.Threads[j]
 			}
 		}
