@@ -69,6 +69,7 @@ const (
 	EvidenceWakes   Evidence = "wakes"   // it refers to the resource, and its code has a call that ends such a wait
 	EvidenceRefers  Evidence = "refers"  // its variables, stack or registers point at the resource
 	EvidenceServes  Evidence = "serves"  // it is at work in the process that has the descriptor's other end
+	EvidencePolls   Evidence = "polls"   // it has the socket's other end in a set of descriptors that it polls at other times
 	EvidenceStarted Evidence = "started" // the waiter started it
 	EvidenceStill   Evidence = "still"   // it has stood still, in a wait for another lock, since this wait began
 	EvidenceStuck   Evidence = "stuck"   // nothing links the two, but it is deadlocked, stopped, or stuck in the kernel or on a GPU
@@ -90,6 +91,7 @@ const (
 	WaitReceive   WaitKind = "receive"    // an item from a queue or channel
 	WaitSend      WaitKind = "send"       // room in a queue or channel, or a receiver
 	WaitBarrier   WaitKind = "barrier"    // every other member's arrival
+	WaitFlag      WaitKind = "flag"       // a change of a variable, which it checks in a loop
 	WaitChild     WaitKind = "child"      // a child process's end
 	WaitPipeRead  WaitKind = "pipe-read"  // data or the end of a pipe
 	WaitPipeWrite WaitKind = "pipe-write" // room in a pipe

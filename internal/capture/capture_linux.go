@@ -121,7 +121,7 @@ func gather(ctx context.Context, modules *module.Set, sample *procpoll.Sample, o
 	targets = each(ctx, readTime, targets, func(_ context.Context, t *target) { t.confirmWaits() })
 	if opts.Mode != Unnoticed {
 		targets = each(ctx, holdTime, targets, func(ctx context.Context, t *target) { t.hold(ctx) })
-		targets = each(ctx, readTime, targets, func(ctx context.Context, t *target) { t.findReleasers(ctx) })
+		targets = each(ctx, readTime, targets, func(ctx context.Context, t *target) { t.findReleasers(ctx, scene) })
 	}
 	return targets, scene
 }

@@ -72,4 +72,17 @@ func (t *target) confirmWaits() {
 }
 
 // findReleasers looks for the threads that refer to a resource which names no owner. It runs once every thread has a stack.
-func (t *target) findReleasers(context.Context) {}
+func (t *target) findReleasers(ctx context.Context, scene *waits.Scene) {
+	if t.unreadable != nil || t.space == nil {
+		return
+	}
+	threads := make([]waits.Thread, 0, len(t.threads))
+	for i := range t.threads {
+		// The waits of Go's threads are its scheduler's, and those of its goroutines its reader's to explain.
+		if th := &t.threads[i]; len(th.looks) > 0 && len(t.goroutines) == 0 {
+			l := th.looks[0]
+			threads = append(threads, waits.Thread{Thread: th.Thread, Frames: l.frames, Registers: l.regs.Known()})
+		}
+	}
+	scene.FindReleasers(ctx, t.waitsProcess(memory.NewCache(t.memory)), threads)
+}

@@ -139,7 +139,7 @@ func (t *thread) hearsOutsiders() bool {
 // cycleOrder lists the kinds of wait by how much each says about how to break a cycle that has it.
 var cycleOrder = []report.WaitKind{
 	report.WaitPipeWrite, report.WaitPipeRead, report.WaitSocket, report.WaitGIL, report.WaitOnce, report.WaitSend, report.WaitFuture,
-	report.WaitJoin, report.WaitChild, report.WaitGroup, report.WaitBarrier, report.WaitSemaphore,
+	report.WaitJoin, report.WaitChild, report.WaitGroup, report.WaitBarrier, report.WaitSemaphore, report.WaitFlag,
 }
 
 // deadlock describes a cycle, or one thread whose lock nobody is left to release. edges leads from each thread to the next.

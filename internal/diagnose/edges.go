@@ -17,7 +17,7 @@ func (g *graph) edges(t *thread) iter.Seq[[]edge] {
 		switch t.state {
 		case asleep, polling:
 		case busy:
-			yield(t.absentMembers())
+			_ = yield(g.wakers(t)) && yield(t.absentMembers())
 			return
 		default:
 			return
@@ -105,7 +105,7 @@ func (t *thread) leastFor(e edge) posture {
 	switch {
 	case e.read():
 		return resting
-	case e.evidence == report.EvidenceMember && t.wait.Kind == report.WaitBarrier:
+	case e.evidence == report.EvidenceMember && t.wait.Kind == report.WaitBarrier, e.evidence == report.EvidencePolls && t.wait.Unread > 0:
 		return resting
 	case !e.weak(), e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
 		return ticking

@@ -21,7 +21,7 @@ func (e edge) read() bool {
 
 // weak evidence fits a bystander as well as a culprit.
 func (e edge) weak() bool {
-	return !e.read() && e.evidence != report.EvidenceWakes && e.evidence != report.EvidenceMember
+	return !e.read() && e.evidence != report.EvidenceWakes && e.evidence != report.EvidenceMember && e.evidence != report.EvidencePolls
 }
 
 // A trail leads from a thread to the one that its wait comes down to.

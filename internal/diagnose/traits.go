@@ -84,6 +84,10 @@ var traitsOf = map[report.WaitKind]traits{
 		verb: "waits for room in %s", noun: "a queue", relation: ", emptied by ", posture: engaged, needsThread: true, inMemory: true,
 		advice: "nobody takes from it any more: stop the sender when its receiver leaves", cycleAdvice: "take from the queue while its senders run",
 	},
+	report.WaitFlag: {
+		verb: "polls %s", noun: "a variable", relation: ", set by ", posture: ticking, advice: "find who should set it",
+		cycleAdvice: "do not poll for another thread while holding what it needs",
+	},
 	report.WaitPipeRead: {
 		verb: "waits to read %s", noun: "a pipe", relation: ", whose write end is open in ", posture: paused, needsThread: true,
 		cycleAdvice: "close the pipe's write end in every process that will not write to it",

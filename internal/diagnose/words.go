@@ -15,6 +15,7 @@ var reasons = map[report.Evidence]string{
 	report.EvidenceWakes:   "whose code would end this wait",
 	report.EvidenceRefers:  "which refers to it",
 	report.EvidenceServes:  "which is at work in the process at the other end",
+	report.EvidencePolls:   "which should be polling the other end",
 	report.EvidenceStarted: "which it started",
 	report.EvidenceStill:   "which has been waiting for another lock meanwhile",
 	report.EvidenceStuck:   "which is stuck, though no link to it could be read",

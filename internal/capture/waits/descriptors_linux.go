@@ -35,7 +35,7 @@ type fdWait struct {
 }
 
 type descriptor struct {
-	pid  int
+	openFile
 	path string // under /proc
 }
 
@@ -58,7 +58,7 @@ func list(dirs map[int]string) descriptors {
 		for _, fd := range fds {
 			path := dir + "/fd/" + strconv.Itoa(fd)
 			if target, err := os.Readlink(path); err == nil {
-				all.byTarget[target] = append(all.byTarget[target], descriptor{pid, path})
+				all.byTarget[target] = append(all.byTarget[target], descriptor{openFile{pid, fd}, path})
 			}
 		}
 	}
@@ -171,7 +171,7 @@ func (c call) resolve(w fdWait) report.Wait {
 	terminal := strings.HasPrefix(target, "/dev/pts/") || strings.HasPrefix(target, "/dev/tty") || target == "/dev/console"
 	switch {
 	case strings.HasPrefix(target, "socket:"):
-		wait = c.socket(target)
+		wait = c.socket(target, w.direction)
 	case strings.HasPrefix(target, "pipe:"), c.isFIFO(w.fd):
 		wait = c.pipe(target, w.direction)
 	case strings.Contains(target, "pidfd"):
@@ -182,7 +182,8 @@ func (c call) resolve(w fdWait) report.Wait {
 		wait = report.Wait{Kind: report.WaitPoll, Object: strings.Trim(strings.TrimPrefix(target, "anon_inode:"), "[]")}
 	}
 	fedByTree := slices.ContainsFunc(wait.Processes, func(pid int) bool { return pid != c.PID })
-	if w.direction == reading && !fedByTree && (terminal || w.fd == 0 && wait.Kind != report.WaitFile) {
+	isInput := terminal || w.fd == 0 && wait.Kind != report.WaitFile
+	if w.direction == reading && isInput && !fedByTree {
 		wait.Kind = report.WaitStdin
 	}
 	return wait

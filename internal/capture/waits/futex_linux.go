@@ -29,10 +29,11 @@ const (
 )
 
 var (
-	mutexCalls   = []string{"pthread_mutex_", "mtx_lock", "mtx_timedlock"}
-	joinCalls    = []string{"pthread_join", "pthread_clockjoin", "pthread_timedjoin", "std::thread::join", "thrd_join"}
-	eventCalls   = []string{"pthread_cond_", "sem_wait", "sem_timedwait", "sem_clockwait", "Condvar::", "CondVar::"}
-	barrierCalls = []string{"pthread_barrier_wait", "barrier_wait", "Barrier::wait", "GOMP_barrier", "__kmp_barrier", "__kmp_join_barrier"}
+	mutexCalls     = []string{"pthread_mutex_", "mtx_lock", "mtx_timedlock"}
+	joinCalls      = []string{"pthread_join", "pthread_clockjoin", "pthread_timedjoin", "std::thread::join", "thrd_join"}
+	conditionCalls = []string{"pthread_cond_", "cnd_wait", "cnd_timedwait", "Condvar::", "Condvar>::", "CondVar::"}
+	semaphoreCalls = []string{"sem_wait", "sem_timedwait", "sem_clockwait"}
+	barrierCalls   = []string{"barrier_wait", "Barrier::wait", "GOMP_barrier", "__kmp_barrier", "__kmp_join_barrier"}
 	// Locks that do not record their owner.
 	ownerlessLockCalls = []string{
 		"lll_lock_wait", "pthread_once", "__cxa_guard_acquire", "lock_contended", "read_contended", "write_contended",
@@ -52,22 +53,27 @@ func (c call) futex() *report.Wait {
 	case c.join(wait, value):
 	case c.under("pthread_rwlock_"):
 		c.rwlock(wait)
+	case c.under("pthread_barrier_wait"):
+		c.barrier(wait)
 	case c.under(barrierCalls...):
-		wait.Kind, wait.Object = report.WaitBarrier, c.name(address, "barrier", false)
-	case c.under(eventCalls...) && !lockLike:
-		noun := "condition variable"
-		if c.under("sem_") {
-			noun = "semaphore"
-		}
-		wait.Kind, wait.Object = report.WaitEvent, c.name(address, noun, false)
+		wait.Kind = report.WaitBarrier
+		c.name(wait, address, "barrier", false)
+	case c.under(semaphoreCalls...) && !lockLike:
+		wait.Kind = report.WaitSemaphore
+		c.name(wait, address, "semaphore", false)
+	case c.under(conditionCalls...) && !lockLike:
+		wait.Kind = report.WaitEvent
+		c.name(wait, address, "condition variable", false)
+		wait.Address &^= 7 // its waiters sleep on either of two words
 	case !lockLike && c.mutex(wait, lockLike):
 	case lockLike && c.streamLock(wait):
 	case lockLike, command == futexLockPI, command == futexLockPI2, c.under(mutexCalls...), c.under(ownerlessLockCalls...):
-		wait.Object = c.name(address, "lock", true)
+		c.name(wait, address, "lock", true)
 	case command == futexWait && c.inLibc() && !c.under("syscall"): // pthread_once, which has no name in a stripped libc
-		wait.Object = c.name(address, "lock", true)
+		c.name(wait, address, "lock", true)
 	default:
-		wait.Kind, wait.Object = report.WaitEvent, c.name(address, "futex", false)
+		wait.Kind = report.WaitEvent
+		c.name(wait, address, "futex", false)
 	}
 	return wait
 }
@@ -93,21 +99,58 @@ func (c call) thread(inner uint32) int {
 	return tid
 }
 
-// join recognises a wait for a thread's end: the futex holds that thread's id,
-// and is not private because the kernel clears it.
+// join recognises a wait for a thread's end. The futex is not private, because the kernel clears it.
+// Up to glibc 2.42 it holds that thread's id; since then it is another word of the thread's struct pthread.
 func (c call) join(wait *report.Wait, value uint32) bool {
 	named := c.under(joinCalls...)
-	target := c.thread(value)
 	word, _ := c.Memory.Uint32(c.Args[0])
-	// In a pid namespace, thread ids are as small as the values of locks.
-	if target != 0 && word == value && c.Args[1]&futexPrivate == 0 && (named || value > 3 && !c.under(eventCalls...)) {
-		wait.Kind, wait.Holder, wait.Confirmed = report.WaitJoin, target, true
-		return true
+	if word == value && c.Args[1]&futexPrivate == 0 {
+		// In a pid namespace, thread ids are as small as the values of locks.
+		isID := value > 3 && !c.under(conditionCalls...) && !c.under(semaphoreCalls...)
+		if named || c.inLibc() {
+			wait.Holder = c.threadAround(c.Args[0])
+		}
+		if wait.Holder == 0 && isID {
+			wait.Holder = c.thread(value)
+		}
 	}
-	if named {
-		wait.Kind = report.WaitJoin
+	if wait.Confirmed = wait.Holder != 0; !wait.Confirmed && !named {
+		return false
 	}
-	return named
+	wait.Kind = report.WaitJoin
+	return true
+}
+
+// tidOffset is where glibc's struct pthread has the thread's id.
+func tidOffset() uint64 {
+	if runtime.GOARCH == "arm64" {
+		return 208
+	}
+	return 720
+}
+
+// threadAround returns the thread whose struct pthread holds address, or 0. On amd64 that starts with a pointer to itself.
+func (c call) threadAround(address uint64) int {
+	const alignment, size = 64, 2304
+	for start := address &^ (alignment - 1); address-start < size; start -= alignment {
+		if self, _ := c.Memory.Uint64(start); self == start {
+			inner, _ := c.Memory.Uint32(start + tidOffset())
+			return c.thread(inner)
+		}
+	}
+	return 0
+}
+
+// barrier reads how many have arrived at a glibc barrier, whose futex follows its count of arrivals.
+func (c call) barrier(wait *report.Wait) {
+	const most = 1 << 16
+	wait.Kind = report.WaitBarrier
+	c.name(wait, c.Args[0], "barrier", false)
+	entered, _ := c.Memory.Uint32(c.Args[0] - 4)
+	count, _ := c.Memory.Uint32(c.Args[0] + 4)
+	if arrived := entered - uint32(c.Args[2]); c.inLibc() && 0 < arrived && arrived < count && count < most {
+		wait.Detail = fmt.Sprintf("%d of %d have arrived", arrived, count)
+	}
 }
 
 // mutex recognises a glibc mutex of any type, if its fields agree with each other.
@@ -131,7 +174,7 @@ func (c call) mutex(wait *report.Wait, lockLike bool) bool {
 	if !sound || !named && c.thread(owner) == 0 {
 		return false
 	}
-	wait.Object = c.name(c.Args[0], "mutex", true)
+	c.name(wait, c.Args[0], "mutex", true)
 	c.owner(wait, owner)
 	return true
 }
@@ -143,23 +186,22 @@ func (c call) inSharedMemory(address uint64) bool {
 
 // rwlock finds the writer of a glibc rwlock. Its readers are not recorded.
 func (c call) rwlock(wait *report.Wait) {
-	const futexes, writer, writeLocked = 8, 24, 2 // its two futexes are at 8 and 12
+	const futexes, writer = 8, 24 // its two futexes are at 8 and 12
+	const writePhase, writeLocked, readerShift = 1, 2, 3
 	base := c.Args[0]&^7 - futexes
-	wait.Object = c.name(base, "rwlock", true)
+	c.name(wait, base, "rwlock", true)
 	readers, _ := c.Memory.Uint32(base)
 	if owner, _ := c.Memory.Uint32(base + writer); owner != 0 && readers&writeLocked != 0 && c.inLibc() {
 		c.owner(wait, owner)
+	} else if count := readers >> readerShift; readers&(writePhase|writeLocked) == writeLocked && count > 0 && c.inLibc() {
+		wait.Detail = fmt.Sprintf("readers: %d", count)
 	}
 }
 
 // streamLock recognises the lock of a FILE, which points at its owner's struct pthread.
 func (c call) streamLock(wait *report.Wait) bool {
-	tidOffset := uint64(720)
-	if runtime.GOARCH == "arm64" {
-		tidOffset = 208
-	}
 	self, _ := c.Memory.Uint64(c.Args[0] + 8)
-	inner, err := c.Memory.Uint32(self + tidOffset)
+	inner, err := c.Memory.Uint32(self + tidOffset())
 	if err != nil || self%16 != 0 || c.thread(inner) == 0 {
 		return false
 	}
@@ -214,26 +256,33 @@ func (c call) descendsFrom(ancestor int) bool {
 	return false
 }
 
-// name returns the symbol at address, or else describes it with the noun.
-func (c call) name(address uint64, noun string, exact bool) string {
-	if name, ok := c.names[address]; ok {
-		return name
+// A symbol is the global variable that covers an address.
+type symbol struct {
+	name   string
+	offset uint64
+}
+
+// name gives a wait its address, and calls the resource by its symbol or else with the noun. exact says that address is the resource's start.
+func (p *Process) name(wait *report.Wait, address uint64, noun string, exact bool) {
+	const largestPrimitive = 48
+	s, known := p.symbols[address]
+	if !known {
+		if p.symbols == nil {
+			p.symbols = map[uint64]symbol{}
+		}
+		s.name, s.offset, _ = p.Space.Object(address)
+		p.symbols[address] = s
 	}
-	name, offset, ok := c.Space.Object(address)
-	m, _ := c.Space.Find(address)
+	m, _ := p.Space.Find(address)
+	wait.Address, wait.Symbol, wait.Object = report.Address(address), s.name, s.name
 	switch {
-	case strings.HasPrefix(name, "_rtld_"), !ok && strings.Contains(m.Path, "/ld-linux"):
-		name = "the loader's lock"
-	case name == "main_arena":
-		name = "malloc's lock"
-	case !ok:
-		name = fmt.Sprintf("the %s at %#x", noun, address)
-	case offset >= 48 || offset >= 8 && exact: // else it is a field of the object itself
-		name = fmt.Sprintf("%s+%d", name, offset)
+	case strings.HasPrefix(s.name, "_rtld_"), s.name == "" && strings.Contains(m.Path, "/ld-linux"):
+		wait.Object = "the loader's lock"
+	case s.name == "main_arena":
+		wait.Object = "malloc's lock"
+	case s.name == "":
+		wait.Object = fmt.Sprintf("the %s at %#x", noun, address)
+	case s.offset >= largestPrimitive, s.offset >= 8 && exact: // else it is a field of the resource itself
+		wait.Object = fmt.Sprintf("%s+%d", s.name, s.offset)
 	}
-	if c.names == nil {
-		c.names = map[uint64]string{}
-	}
-	c.names[address] = name
-	return name
 }

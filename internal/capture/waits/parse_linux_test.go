@@ -2,17 +2,18 @@ package waits
 
 import (
 	"math"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hangwatch/hangwatch/internal/testprog"
 )
 
 // What threads wait for is tested on real hangs, with the verdicts in package diagnose.
 
-const (
-	lockLines = "pos:\t0\nlock:\t1: POSIX  ADVISORY  WRITE 412 fe:00:131 8 15\nlock:\t2: FLOCK  ADVISORY  READ 412 fe:00:131 0 EOF\n"
-	tcp6Line  = "   0: 00000000000000000000000001000000:1F90 0000000000000000FFFF00000200A8C0:0016 01 00000000:00000000 00:00000000 00000000     0        0 77 1\n"
-)
+const lockLines = "pos:\t0\nlock:\t1: POSIX  ADVISORY  WRITE 412 fe:00:131 8 15\nlock:\t2: FLOCK  ADVISORY  READ 412 fe:00:131 0 EOF\n"
 
 func TestParseLocks(t *testing.T) {
 	locks := parseLocks([]byte(lockLines))
@@ -23,19 +24,34 @@ func TestParseLocks(t *testing.T) {
 	assert.False(t, locks[1].conflicts(locks[1]), "both shared")
 }
 
-func TestParseSockets(t *testing.T) {
-	sockets := map[string]socket{}
-	parseSockets("tcp", []byte(tcp6Line), sockets)
-	assert.Equal(t, map[string]socket{"socket:[77]": {protocol: "tcp", local: "[::1]:8080", remote: "192.168.0.2:22"}}, sockets)
+func TestSocketsFindTheirPeers(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	defer client.Close()
+	_, err = client.Write([]byte("hello"))
+	require.NoError(t, err)
+	ours := func() socket {
+		for _, s := range readSockets("/proc/self") {
+			if s.local == client.LocalAddr().String() && s.remote == listener.Addr().String() {
+				return s
+			}
+		}
+		return socket{}
+	}
+	testprog.Until(t, "the bytes arrive", func() bool { return ours().unread == 5 })
+	assert.True(t, ours().unaccepted)
+	assert.True(t, readSockets("/proc/self")[ours().peer].listening)
+
+	server, err := listener.Accept()
+	require.NoError(t, err)
+	defer server.Close()
+	assert.Equal(t, client.LocalAddr().String(), readSockets("/proc/self")[ours().peer].remote)
 }
 
-func FuzzProcText(f *testing.F) {
+func FuzzLocks(f *testing.F) {
 	f.Add([]byte(lockLines))
-	f.Add([]byte(tcp6Line))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		sockets := map[string]socket{}
-		parseSockets("tcp", text, sockets)
-		parseSockets("unix", text, sockets)
-		assert.LessOrEqual(t, len(sockets)+len(parseLocks(text)), len(text))
-	})
+	f.Fuzz(func(t *testing.T, text []byte) { assert.LessOrEqual(t, len(parseLocks(text)), len(text)) })
 }

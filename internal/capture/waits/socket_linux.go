@@ -1,111 +1,162 @@
 package waits
 
 import (
-	"bytes"
 	"encoding/binary"
-	"encoding/hex"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/report"
 )
 
 type socket struct {
 	protocol      string
 	local, remote string
-	peer          string // the other end's descriptor target, if it is on this machine
+	listening     bool
+	// peer is the descriptor target of the other end, if that is on this machine; for a connection that is not yet accepted, of the listener.
+	peer       string
+	unaccepted bool
+	// unread counts the bytes that wait at the other end.
+	unread int
 }
 
-func socketTarget(inode string) string { return "socket:[" + inode + "]" }
+func socketTarget(inode uint64) string { return "socket:[" + strconv.FormatUint(inode, 10) + "]" }
+
+// socketAt returns what is known of one of p's sockets.
+func (s *Scene) socketAt(p *Process, target string) socket {
+	if p.sockets == nil {
+		p.sockets = readSockets(s.dirs[p.PID])
+	}
+	found := p.sockets[target]
+	if found.protocol == "unix" && !found.listening {
+		inode, _ := strconv.ParseUint(strings.Trim(target, "socket:[]"), 10, 32)
+		if peer := askUnix(uint32(inode), showPeer, peerAttribute); peer != 0 {
+			found.peer, found.unread = socketTarget(uint64(peer)), int(askUnix(peer, showQueues, queuesAttribute))
+		}
+	}
+	return found
+}
 
 // socket is never Confirmed, as a socket may have a time-out that /proc does not show.
-func (c call) socket(target string) report.Wait {
-	if c.sockets == nil {
-		c.sockets = readSockets(c.dirs[c.PID])
-	}
-	wait := report.Wait{Kind: report.WaitSocket, Object: target}
-	s := c.sockets[target]
-	switch {
+func (c call) socket(target string, way direction) report.Wait {
+	s := c.socketAt(c.Process, target)
+	wait := report.Wait{Kind: report.WaitSocket, Object: target, Listening: s.listening, Sending: way == writing, Unread: s.unread}
+	switch name := s.local + c.sockets[s.peer].local; {
+	case s.protocol == "unix" && name == "":
+		wait.Object = "unix " + target
 	case s.protocol == "unix":
-		s.peer = unixPeer(target)
-		if wait.Object = "unix socket " + s.local + c.sockets[s.peer].local; s.local+c.sockets[s.peer].local == "" {
-			wait.Object = "unix " + target
-		}
+		wait.Object = "unix socket " + name
 	case s.remote != "":
 		wait.Object = s.protocol + " " + s.local + " -> " + s.remote
 	case s.protocol != "":
-		wait.Object, wait.Listening = s.protocol+" "+s.local+" (listening)", true
+		wait.Object = s.protocol + " " + s.local + " (listening)"
 	}
 	if s.peer == "" {
 		return wait
+	}
+	if s.unaccepted {
+		wait.Detail = "the connection has not been accepted"
 	}
 	if wait.Processes = c.inside().holders(s.peer, anyDescriptor); wait.Processes == nil {
 		for _, pid := range c.outside().holders(s.peer, anyDescriptor) {
 			wait.Outsiders = append(wait.Outsiders, describe(pid))
 		}
 	}
+	for _, d := range c.inside().byTarget[s.peer] {
+		for _, tid := range c.users[openFile{d.pid, d.fd}] {
+			wait.Releasers = append(wait.Releasers, report.Releaser{TID: tid, Evidence: report.EvidenceRecorded})
+		}
+	}
+	wait.Releasers = slices.Clip(wait.Releasers[:min(len(wait.Releasers), maxHolders)])
 	return wait
+}
+
+// peerDescriptors returns those by which p has the other end of the socket that one of its threads is blocked on.
+func (s *Scene) peerDescriptors(p *Process, tid int) (fds []int) {
+	fd, blocked := s.blockedOn[tid]
+	if !blocked {
+		return nil
+	}
+	for _, d := range s.inside().byTarget[s.socketAt(p, call{Scene: s, Process: p}.link(fd)).peer] {
+		if d.pid == p.PID {
+			fds = append(fds, d.fd)
+		}
+	}
+	return fds
 }
 
 // readSockets returns the sockets of a process's network namespace by their descriptor targets.
 func readSockets(dir string) map[string]socket {
 	sockets := map[string]socket{}
-	for _, file := range []string{"tcp", "tcp6", "udp", "udp6", "unix"} {
-		text, _ := procfile.Read(dir + "/net/" + file)
-		parseSockets(strings.TrimSuffix(file, "6"), text, sockets)
+	fs, err := procfs.NewFS(dir)
+	if err != nil {
+		return sockets
 	}
-	ends := map[socket]string{}
-	for target, s := range sockets {
-		ends[s] = target
-	}
-	for target, s := range sockets {
-		if s.remote != "" {
-			s.peer = ends[socket{protocol: s.protocol, local: s.remote, remote: s.local}]
-			sockets[target] = s
+	// A table that cannot be read, as that of IPv6 where it is off, is empty.
+	tcp, _ := fs.NetTCP()
+	tcp6, _ := fs.NetTCP6()
+	addIPSockets(sockets, "tcp", procfs.NetIPSocket(append(tcp, tcp6...)))
+	udp, _ := fs.NetUDP()
+	udp6, _ := fs.NetUDP6()
+	addIPSockets(sockets, "udp", procfs.NetIPSocket(append(udp, udp6...)))
+	if table, _ := fs.NetUNIX(); table != nil {
+		const acceptsConnections = 1 << 16
+		for _, row := range table.Rows {
+			sockets[socketTarget(row.Inode)] = socket{protocol: "unix", local: row.Path, listening: row.Flags&acceptsConnections != 0}
 		}
 	}
 	return sockets
 }
 
-func parseSockets(protocol string, text []byte, into map[string]socket) {
-	for line := range bytes.Lines(text) {
-		switch f := strings.Fields(string(line)); {
-		case protocol == "unix" && len(f) >= 7:
-			into[socketTarget(f[6])] = socket{protocol: protocol, local: strings.Join(f[7:], " ")}
-		case protocol != "unix" && len(f) >= 10:
-			into[socketTarget(f[9])] = socket{protocol: protocol, local: parseAddress(f[1]), remote: parseAddress(f[2])}
+func addIPSockets(sockets map[string]socket, protocol string, table procfs.NetIPSocket) {
+	ends, listeners := map[[2]string]int{}, map[uint64]uint64{}
+	for i, row := range table {
+		ends[[2]string{endpoint(row.LocalAddr, row.LocalPort), endpoint(row.RemAddr, row.RemPort)}] = i
+		if row.RemPort == 0 {
+			listeners[row.LocalPort] = row.Inode
+		}
+	}
+	for _, row := range table {
+		s := socket{protocol: protocol, local: endpoint(row.LocalAddr, row.LocalPort), remote: endpoint(row.RemAddr, row.RemPort), listening: row.RemPort == 0}
+		if i, found := ends[[2]string{s.remote, s.local}]; found {
+			peer := table[i]
+			if s.peer, s.unread = socketTarget(peer.Inode), int(peer.RxQueue); peer.Inode == 0 {
+				s.peer, s.unaccepted = socketTarget(listeners[peer.LocalPort]), true
+			}
+		}
+		if row.Inode != 0 {
+			sockets[socketTarget(row.Inode)] = s
 		}
 	}
 }
 
-// parseAddress reads "0100007F:1F90", in which each 32-bit word is little-endian. Port 0 gives "".
-func parseAddress(text string) string {
-	host, port, _ := strings.Cut(text, ":")
-	raw, _ := hex.DecodeString(host)
-	for word := range slices.Chunk(raw, 4) {
-		slices.Reverse(word)
-	}
-	addr, ok := netip.AddrFromSlice(raw)
-	number, _ := strconv.ParseUint(port, 16, 16)
-	if !ok || number == 0 {
+// endpoint is "" for port 0.
+func endpoint(ip net.IP, port uint64) string {
+	addr, ok := netip.AddrFromSlice(ip)
+	if !ok || port == 0 {
 		return ""
 	}
-	return netip.AddrPortFrom(addr.Unmap(), uint16(number)).String()
+	return netip.AddrPortFrom(addr.Unmap(), uint16(port)).String()
 }
 
-// unixPeer asks the kernel's socket diagnostics for the other end of a unix socket.
-func unixPeer(target string) string {
-	const showPeer, peerAttribute, messageSize = 4, 2, 16
-	inode, _ := strconv.ParseUint(strings.Trim(target, "socket:[]"), 10, 32)
+// What the kernel's socket diagnostics can show of a unix socket, and the attribute that each comes in.
+const (
+	showPeer, peerAttribute     = 4, 2
+	showQueues, queuesAttribute = 16, 4
+)
+
+// askUnix returns the first word of one attribute of a unix socket, or 0.
+func askUnix(inode, show uint32, attribute uint16) uint32 {
+	const messageSize = 16
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
-		return ""
+		return 0
 	}
 	defer unix.Close(fd)
 	request, _ := binary.Append(nil, binary.NativeEndian, struct {
@@ -114,20 +165,20 @@ func unixPeer(target string) string {
 		Cookie                      uint64
 	}{
 		unix.NlMsghdr{Len: unix.SizeofNlMsghdr + 24, Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST},
-		unix.AF_UNIX, ^uint32(0), uint32(inode), showPeer, ^uint64(0),
+		unix.AF_UNIX, ^uint32(0), inode, show, ^uint64(0),
 	})
 	if _, err := unix.Write(fd, request); err != nil {
-		return ""
+		return 0
 	}
 	reply := make([]byte, 512)
 	n, _ := unix.Read(fd, reply)
 	messages, _ := syscall.ParseNetlinkMessage(reply[:max(n, 0)])
 	if len(messages) == 0 || messages[0].Header.Type != unix.SOCK_DIAG_BY_FAMILY || len(messages[0].Data) < messageSize+8 {
-		return ""
+		return 0
 	}
-	attribute := messages[0].Data[messageSize:]
-	if binary.NativeEndian.Uint16(attribute[2:]) != peerAttribute {
-		return ""
+	first := messages[0].Data[messageSize:]
+	if binary.NativeEndian.Uint16(first[2:]) != attribute {
+		return 0
 	}
-	return socketTarget(strconv.FormatUint(uint64(binary.NativeEndian.Uint32(attribute[4:])), 10))
+	return binary.NativeEndian.Uint32(first[4:])
 }

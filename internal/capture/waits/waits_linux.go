@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
@@ -21,15 +23,26 @@ type Scene struct {
 	processOf map[int]int   // by tid
 	children  map[int][]int // the living ones, by pid
 	dirs      map[int]string
+	// blockedOn holds the descriptor of each thread that is reading or writing one, and users the reverse.
+	blockedOn map[int]int
+	users     map[openFile][]int
 
 	inside, outside func() descriptors
 	pipes           sync.Map // of pipeEnd to func() report.Wait, as hundreds of processes may share one
 }
 
+type openFile struct{ pid, fd int }
+
+// transfers holds the calls that read or write the descriptor in their first argument.
+var transfers = map[string]direction{
+	"read": reading, "readv": reading, "pread64": reading, "recvfrom": reading, "recvmsg": reading, "recvmmsg": reading,
+	"write": writing, "writev": writing, "pwrite64": writing, "sendto": writing, "sendmsg": writing, "sendmmsg": writing, "sendfile": writing,
+}
+
 // NewScene returns the scene of a sample. dirs holds, by pid, the folder in
 // /proc through which each living process is read.
 func NewScene(sample *procpoll.Sample, dirs map[int]string) *Scene {
-	s := &Scene{processOf: map[int]int{}, children: map[int][]int{}, dirs: dirs}
+	s := &Scene{processOf: map[int]int{}, children: map[int][]int{}, dirs: dirs, blockedOn: map[int]int{}, users: map[openFile][]int{}}
 	for i, p := range sample.Processes {
 		if i == 0 {
 			s.root = p.PID
@@ -37,6 +50,10 @@ func NewScene(sample *procpoll.Sample, dirs map[int]string) *Scene {
 		for _, t := range p.Threads {
 			if t.State != 'Z' {
 				s.processOf[t.TID] = p.PID
+			}
+			if transfers[t.Syscall.Name] != 0 {
+				file := openFile{p.PID, int(int32(t.Syscall.Args[0]))}
+				s.blockedOn[t.TID], s.users[file] = file.fd, append(s.users[file], t.TID)
 			}
 		}
 		if !p.Zombie {
@@ -59,7 +76,7 @@ type Process struct {
 	GILStart, GILEnd uint64
 	GILHolder        int
 
-	names   map[uint64]string
+	symbols map[uint64]symbol
 	sockets map[string]socket
 	fds     map[fdWait]report.Wait
 }
@@ -87,15 +104,22 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 			return &report.Wait{Kind: report.WaitSleep, Timed: true}
 		}
 	}
+	if way := transfers[c.Name]; way != 0 {
+		return c.descriptor(fdWait{int(int32(arg[0])), way})
+	}
 	switch c.Name {
 	case "futex":
 		return c.futex()
 	case "futex_waitv", "futex_wait", "semop", "semtimedop", "msgrcv", "mq_timedreceive":
 		return &report.Wait{Kind: report.WaitEvent, Object: c.Name, Timed: c.Name != "semop" && c.Name != "msgrcv"}
 	case "nanosleep":
-		return c.sleep(arg[0], false)
+		return c.sleep(arg[0], 0)
 	case "clock_nanosleep":
-		return c.sleep(arg[2], arg[1] != 0)
+		var now unix.Timespec
+		if arg[1]&unix.TIMER_ABSTIME != 0 && unix.ClockGettime(int32(arg[0]), &now) != nil {
+			return &report.Wait{Kind: report.WaitSleep, Timed: true}
+		}
+		return c.sleep(arg[2], time.Duration(now.Nano()))
 	case "pause", "rt_sigsuspend":
 		return &report.Wait{Kind: report.WaitSignal}
 	case "rt_sigtimedwait":
@@ -104,10 +128,8 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 		return c.child(int(int32(arg[0])))
 	case "waitid":
 		return c.child(c.waitidTarget())
-	case "read", "readv", "pread64", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4":
+	case "accept", "accept4", "connect":
 		return c.descriptor(fdWait{int(int32(arg[0])), reading})
-	case "write", "writev", "pwrite64", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect":
-		return c.descriptor(fdWait{int(int32(arg[0])), writing})
 	case "open":
 		return c.open(arg[0])
 	case "openat":
@@ -127,12 +149,13 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 	return nil
 }
 
-func (c call) sleep(timespec uint64, absolute bool) *report.Wait {
+// sleep returns a sleep that ends when its clock, which stands at now, reaches the timespec.
+func (c call) sleep(timespec uint64, now time.Duration) *report.Wait {
 	wait := &report.Wait{Kind: report.WaitSleep, Timed: true}
 	seconds, err := c.Memory.Uint64(timespec)
 	nanoseconds, _ := c.Memory.Uint64(timespec + 8)
-	if err == nil && !absolute && seconds < 1<<32 && nanoseconds < 1e9 {
-		wait.Length = report.Seconds(time.Duration(seconds*1e9 + nanoseconds).Seconds())
+	if err == nil && seconds < 1<<32 && nanoseconds < 1e9 {
+		wait.Length = report.Seconds(max(time.Duration(seconds*1e9+nanoseconds)-now, 0).Seconds())
 	}
 	return wait
 }

@@ -1,0 +1,253 @@
+package waits
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// Bounds on the search for releasers in one process.
+const (
+	maxResources  = 64
+	maxSuspects   = 96
+	suspectsAlike = 8 // of the threads that stand at one place
+)
+
+// A Thread is what the search for releasers needs of one.
+type Thread struct {
+	*report.Thread
+	Frames []unwind.Frame
+	// Registers holds the values of those that are known.
+	Registers []uint64
+}
+
+// A suspect is a thread whose memory and code are searched.
+type suspect struct {
+	Thread
+	roots, pointers []uint64
+	positions       []position
+}
+
+// A finder looks for the releasers of one process's waits.
+type finder struct {
+	*Scene
+	*code
+	threads  []Thread
+	suspects []*suspect
+	// found holds the releasers of each futex that has been searched for.
+	found map[report.Address][]report.Releaser
+}
+
+// FindReleasers completes the waits of p's threads whose resource names no owner. It looks for the threads whose
+// registers, stack or code refer to the resource, and for whether the code that they have yet to run would release it.
+func (s *Scene) FindReleasers(ctx context.Context, p *Process, threads []Thread) {
+	f := &finder{Scene: s, code: newCode(p), threads: threads, found: map[report.Address][]report.Releaser{}}
+	f.chooseSuspects()
+	for _, t := range f.suspects {
+		if ctx.Err() != nil {
+			return
+		}
+		switch w := t.Wait; {
+		case w == nil && t.State == "R", w != nil && w.Kind == report.WaitSleep:
+			f.pollingLoop(t)
+		case w == nil || w.Holder != 0 || w.Lost != "" || w.Releasers != nil:
+		case w.Kind == report.WaitJoin && w.Address != 0:
+			w.Holder = f.stackOwner(uint64(w.Address))
+		case w.Kind == report.WaitSocket && slices.Contains(w.Processes, p.PID):
+			w.Releasers = f.pollers(t)
+		case f.isNativeFutex(t.Thread) && len(f.found) < maxResources:
+			if _, known := f.found[w.Address]; !known {
+				f.found[w.Address] = f.referrers(t)
+			}
+		}
+	}
+	for _, t := range threads {
+		if w := t.Wait; w != nil && w.Holder == 0 && w.Releasers == nil && f.isNativeFutex(t) {
+			w.Releasers, w.OnStack = f.found[w.Address], f.stackSpan(t).has(uint64(w.Address)) && !f.isThreadLocal(t)
+		}
+	}
+}
+
+// chooseSuspects takes a few threads from each place: the first thread, and then those of the rarer places.
+func (f *finder) chooseSuspects() {
+	count, rank := map[uint64]int{}, map[int]int{}
+	for _, t := range f.threads {
+		var place uint64
+		for _, frame := range t.Frames {
+			place = place*31 + frame.PC
+		}
+		if count[place]++; count[place] <= suspectsAlike && len(t.Frames) > 0 {
+			f.suspects, rank[t.TID] = append(f.suspects, &suspect{Thread: t}), count[place]
+		}
+	}
+	slices.SortStableFunc(f.suspects, func(a, b *suspect) int { return cmp.Compare(rank[a.TID], rank[b.TID]) })
+	f.suspects = f.suspects[:min(len(f.suspects), maxSuspects)]
+}
+
+// isNativeFutex reports whether t sleeps on an object of native code's. An interpreter's locks are its own reader's to explain.
+func (f *finder) isNativeFutex(t Thread) bool {
+	if t.Wait.Address == 0 || t.Wait.Kind == report.WaitGIL || t.Wait.Kind == report.WaitJoin {
+		return false
+	}
+	for _, frame := range t.Frames {
+		if m, _ := f.Space.Find(frame.PC); !isLibc(m.Path) {
+			return !f.isInterpreter(frame.PC)
+		}
+	}
+	return false
+}
+
+// isThreadLocal reports whether t's futex lies above its outermost frame, among its thread-local variables.
+func (f *finder) isThreadLocal(t Thread) bool {
+	return len(t.Frames) == 0 || uint64(t.Wait.Address) > t.Frames[len(t.Frames)-1].SP
+}
+
+func (f *finder) read(t *suspect) *suspect {
+	if t.roots == nil {
+		t.roots = f.roots(t.Thread)
+		t.pointers, t.positions = f.pointers(t.roots), f.positions(t.Frames)
+	}
+	return t
+}
+
+// The calls that end each kind of wait, by words in their mangled names.
+var (
+	unlockCalls = []string{"mutex_unlock", "rwlock_unlock", "mtx_unlock", "5mutex6unlock", "unlock_shared", "mutex_base6unlock"}
+	lockCalls   = []string{"mutex_lock", "mutex_timedlock", "_rdlock", "_wrlock", "mtx_lock", "5mutex4lock", "11lock_shared", "mutex_base4lock"}
+	signalCalls = []string{
+		"cond_signal", "cond_broadcast", "cnd_signal", "cnd_broadcast", "notify_one", "notify_all", "set_value", "sem_post", "6unpark", "Sender$LT$T$GT$4send",
+	}
+)
+
+func (f *finder) releaseSearch(w *report.Wait) search {
+	switch w.Kind {
+	case report.WaitLock: // its holder comes to an unlock before any lock
+		return search{code: f.code, goal: callTo(unlockCalls...), barrier: callTo(lockCalls...)}
+	case report.WaitBarrier:
+		return search{code: f.code, goal: callTo("barrier_wait")}
+	case report.WaitSemaphore:
+		return search{code: f.code, goal: callTo("sem_post")}
+	}
+	return search{code: f.code, goal: callTo(signalCalls...)}
+}
+
+// referrers returns the threads that refer to the resource for which waiter waits.
+func (f *finder) referrers(waiter *suspect) (releasers []report.Releaser) {
+	const nearOnStack = 96
+	w := waiter.Wait
+	address := uint64(w.Address)
+	var object span
+	_, _, isGlobal := f.Space.Object(address)
+	if f.stackOwner(address) != 0 {
+		object = span{address - nearOnStack, address + 4}
+	} else {
+		object, isGlobal = f.object(address), isGlobal || !f.isHeap(address)
+	}
+	for _, t := range f.suspects {
+		if t.Wait != nil && t.Wait.Address == w.Address {
+			continue
+		}
+		f.read(t)
+		if refers := pointsInto(t.pointers, object) || isGlobal && f.mentions(t.positions, object); !refers {
+			continue
+		}
+		evidence := report.EvidenceRefers
+		if f.releaseSearch(w).reaches(t.positions) {
+			evidence = report.EvidenceWakes
+		}
+		releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: evidence})
+	}
+	return releasers
+}
+
+// stackOwner returns the thread whose stack holds address, or 0. Every libc keeps there, too, the word that a join sleeps on.
+func (f *finder) stackOwner(address uint64) (tid int) {
+	m, _ := f.Space.Find(address)
+	var nearest uint64
+	for _, t := range f.threads {
+		if len(t.Frames) > 0 && t.Frames[0].SP >= max(m.Start, nearest) && t.Frames[0].SP <= address {
+			tid, nearest = t.TID, t.Frames[0].SP
+		}
+	}
+	return tid
+}
+
+// pollers returns the threads that have the other end of waiter's socket in a struct pollfd on their stacks.
+func (f *finder) pollers(waiter *suspect) (releasers []report.Releaser) {
+	peers := f.peerDescriptors(f.Process, waiter.TID)
+	isEntry := func(word uint64) bool {
+		events := word >> 32 & 0xffff
+		return events&unix.POLLIN != 0 && events < 1<<4 && word>>48 < 1<<6 && slices.Contains(peers, int(uint32(word)))
+	}
+	for _, t := range f.suspects {
+		if t != waiter && slices.ContainsFunc(f.read(t).roots, isEntry) {
+			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidencePolls})
+		}
+	}
+	return releasers
+}
+
+// pollingLoop reads what the loop checks in which t sleeps or spins: a child's status, or global variables that another thread has yet to write.
+func (f *finder) pollingLoop(t *suspect) {
+	const longestLoop = 48 // instructions; a longer one does work of its own
+	children := f.children[f.PID]
+	if len(f.suspects) == 1 && len(children) == 0 {
+		return
+	}
+	var loop []unwind.Op
+	positions := f.positions(t.Frames)
+	for _, p := range positions[:min(len(positions), 2)] {
+		// The innermost loop may only repeat a sleep that a signal has cut short.
+		if body := p.loop(); loop == nil && len(body) <= longestLoop && slices.ContainsFunc(body, f.checksSomething) {
+			loop = body
+		}
+	}
+	if t.Wait != nil && len(children) > 0 && slices.ContainsFunc(loop, f.reapsChild) {
+		t.Wait.Kind, t.Wait.Processes = report.WaitChild, children[:min(len(children), maxHolders)]
+		return
+	}
+	for _, op := range loop {
+		if m, _ := f.Space.Find(op.Data); len(m.Perms) < 2 || m.Perms[1] != 'w' {
+			continue
+		}
+		if writers := f.writers(t, op.Data); writers != nil {
+			if t.Wait == nil {
+				t.Wait = &report.Wait{}
+			}
+			t.Wait.Kind, t.Wait.Releasers = report.WaitFlag, writers
+			f.Process.name(t.Wait, op.Data, "variable", true)
+			return
+		}
+	}
+}
+
+func (f *finder) checksSomething(op unwind.Op) bool { return op.Data != 0 || f.reapsChild(op) }
+
+func (f *finder) reapsChild(op unwind.Op) bool {
+	return op.Calls && slices.Contains([]string{"waitpid", "wait4", "waitid", "wait3"}, op.Import)
+}
+
+// writers returns the threads that will write a variable once they get past where they are. One that writes it at each turn of its loop is no such thread.
+func (f *finder) writers(reader *suspect, variable uint64) (releasers []report.Releaser) {
+	writes := func(op unwind.Op, _ string) bool { return op.Stores && op.Data == variable }
+	uses := func(p position) bool {
+		return slices.ContainsFunc(p.loop(), func(op unwind.Op) bool { return op.Data == variable })
+	}
+	for _, t := range f.suspects {
+		if t == reader {
+			continue
+		}
+		if t.positions == nil {
+			t.positions = f.positions(t.Frames)
+		}
+		if !slices.ContainsFunc(t.positions, uses) && (search{code: f.code, goal: writes}).reaches(t.positions) {
+			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceWakes})
+		}
+	}
+	return releasers
+}
