@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -85,10 +86,15 @@ func (g *graph) addWaiters(f *finding) {
 
 // How runtimes announce that a thread, task or worker has ended with an error.
 var (
-	threadDied = regexp.MustCompile(`Exception in thread "?([^":]+)[":]|thread '([^']+)'(?: \(\d+\))? panicked at|^Process (\S*(?:Process|Worker)-[\d:]*\d):$|` +
+	threadDied = lazyRegexp(`Exception in thread "?([^":]+)[":]|thread '([^']+)'(?: \(\d+\))? panicked at|^Process (\S*(?:Process|Worker)-[\d:]*\d):$|` +
 		`future: <Task finished name='[^']*' coro=<(\S+\(\))`)
-	errorLine = regexp.MustCompile(`(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception|Exit|Interrupt|Empty|Full)\b(?::.*)?)$`)
+	errorLine = lazyRegexp(`(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception|Exit|Interrupt|Empty|Full)\b(?::.*)?)$`)
 )
+
+// lazyRegexp compiles an expression at its first use, which keeps it out of every run's start.
+func lazyRegexp(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
 
 // noteDeadThread quotes the output's last word of a thread that died, where the culprit waits for what may have been its work.
 func (g *graph) noteDeadThread(f *finding) {
@@ -97,7 +103,7 @@ func (g *graph) noteDeadThread(f *finding) {
 	}
 	tail := g.report.OutputTail
 	for i, line := range slices.Backward(tail) {
-		match := threadDied.FindStringSubmatch(line.Text)
+		match := threadDied().FindStringSubmatch(line.Text)
 		if match == nil {
 			continue
 		}
@@ -118,7 +124,7 @@ func causeOfDeath(lines []report.Line) string {
 		cause = lines[1].Text
 	}
 	for i := 0; i < len(lines) && cause == ""; i++ {
-		if match := errorLine.FindStringSubmatch(lines[i].Text); match != nil && !strings.HasPrefix(lines[i].Text, " ") {
+		if match := errorLine().FindStringSubmatch(lines[i].Text); match != nil && !strings.HasPrefix(lines[i].Text, " ") {
 			cause = match[1]
 		}
 	}

@@ -57,7 +57,11 @@ func (g *graph) failure() finding {
 			f.Certainty = report.Likely
 		}
 	}
-	g.noteDeaths(&f, fatal)
+	if byRank, ok := g.failedRank(); ok && fatal == nil {
+		f = byRank
+	} else {
+		g.noteDeaths(&f, fatal)
+	}
 	if oom, ok := g.outOfMemory(); ok && fatal == nil {
 		return oom
 	}
@@ -92,6 +96,9 @@ func (g *graph) weighDeaths(f finding) finding {
 		oom.Certainty, oom.culprits = report.Likely, f.culprits
 		oom.note("the rest then hung: " + f.Summary)
 		return oom
+	}
+	if f.Kind == report.Crash {
+		return f
 	}
 	waits := len(f.culprits) == 1 && f.culprits[0].state <= polling && f.Kind != report.Slow
 	for _, p := range g.processes {

@@ -42,9 +42,9 @@ func Report(r *report.Report) {
 func (g *graph) hang() finding {
 	g.markGPUWaiters()
 	f, proven := g.provenDeadlock()
+	byRank, parallel := g.compareLocalRanks()
 	if !proven {
-		var parallel bool
-		if f, parallel = g.compareLocalRanks(); !parallel {
+		if f = byRank; !parallel {
 			f = g.explain(g.entry())
 		}
 		f = g.weighProgress(f)

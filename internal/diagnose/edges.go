@@ -109,12 +109,20 @@ func (t *thread) leastFor(e edge) posture {
 		return resting
 	case !e.weak(), e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
 		return ticking
+	case e.evidence == report.EvidenceRefers && t.awaitsPromise():
+		return ticking
 	case e.evidence == report.EvidenceStarted:
 		return engaged
 	case t.traits().exclusive, t.traits().forResult, t.wait.Kind == report.WaitBarrier, e.to.inTask:
 		return paused // such a resource is handed only to those who take part
 	}
 	return engaged
+}
+
+// awaitsPromise reports whether t waits on a native future or scope. That is an allocation of its own, which only those who owe it a result refer to.
+func (t *thread) awaitsPromise() bool {
+	known := t.stack.library
+	return known != nil && (known.kind == report.WaitFuture || calls(t.library(), rustScope))
 }
 
 // distinct keeps one thread of each set that stands at one place and waits for one thing, and then the few most worth a look.

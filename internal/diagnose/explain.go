@@ -224,7 +224,7 @@ func describeLoneDeadlock(t *thread) (finding, bool) {
 		}
 		f.note("not proven: the lock does not say who holds it")
 		return f, true
-	case isPipe && t.talksToItself():
+	case isPipe && t.talksToItself() && t == t.process.lead:
 		f := deadlock([]*thread{t}, []edge{{to: t, evidence: report.EvidenceRecorded}}, report.Likely)
 		f.note("not proven: another thread or a signal could still end the wait")
 		return f, true

@@ -56,7 +56,7 @@ func TestLocks(t *testing.T) {
 		{"timed", report.Deadlock, report.Likely, "one_then_two try_for_long", "has a time-out", 0},
 		{"producer", report.Spin, "", "produce", "waits on filled", 1},
 		{"lost-wakeup", report.Blocked, "", "consume", "3 idle in idle_worker", 1},
-		{"barrier", report.Blocked, "", "miss_barrier", "", 0},
+		{"barrier", report.Blocked, "", "miss_barrier", "3 of 4 have arrived", 0},
 		{"handler", report.Deadlock, report.Likely, "log_signal", "inside a signal handler", 0},
 		{"gate", report.Deadlock, report.Likely, "wait_at_gate", "not proven", 0},
 		{"leader-gone", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},
@@ -105,7 +105,7 @@ func TestStandardLibrary(t *testing.T) {
 		{"async", report.Spin, "", "poll_device", "", 1},
 		{"promise", report.Spin, "", "poll_device", "", 1},
 		{"spin-lock", report.Spin, "", "yield_forever", "", 1},
-		{"starved-pool", report.Blocked, "", "await_subtask", "", 1},
+		{"starved-pool", report.Blocked, "", "await_subtask await_subtask", "each inside a task", 1},
 		{"deep", report.Blocked, "", "descend", "recursion", 0},
 	})
 }

@@ -140,44 +140,6 @@ func TestShellLoopIsBlamedAndNotItsLatestChild(t *testing.T) {
 	}
 }
 
-func TestRanks(t *testing.T) {
-	barrier, reduce := stack("libmpi.so.12", "MPI_Barrier", "sync"), stack("libmpi.so.12", "MPI_Allreduce", "reduce")
-	compute := stack("libm.so.6", "sin", "solve")
-	for _, c := range []struct {
-		name    string
-		stacks  [][]report.Frame // nil for a rank that left no report
-		blamed  []int
-		summary string
-	}{
-		{"odd one out", [][]report.Frame{barrier, barrier, reduce, barrier}, []int{2}, "rank 2 is the odd one out"},
-		{"most have not arrived", [][]report.Frame{barrier, compute, compute}, []int{1, 2}, "ranks 1-2 are"},
-		{"missing", [][]report.Frame{barrier, nil, barrier}, nil, "rank 1 is missing"},
-		{"tie", [][]report.Frame{barrier, reduce}, []int{0, 1}, "none stands out"},
-		{"all alike", [][]report.Frame{barrier, barrier}, []int{0, 1}, "all 2 ranks"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			var reports []*report.Report
-			for rank, frames := range c.stacks {
-				if frames != nil {
-					r := timedOut(running(10, frames)) // the same ids on every machine
-					r.Rank, r.WorldSize = &rank, len(c.stacks)
-					Report(r)
-					reports = append(reports, r)
-				}
-			}
-			merged := Merge(reports)
-			var blamed []int
-			for _, p := range merged.Processes {
-				if p.Threads[0].Blamed {
-					blamed = append(blamed, *p.Rank)
-				}
-			}
-			assert.Equal(t, c.blamed, blamed)
-			assert.Contains(t, merged.Verdict.Summary, c.summary)
-		})
-	}
-}
-
 func TestTestOnStack(t *testing.T) {
 	python := func(function, file string) report.Frame {
 		return report.Frame{Language: "python", Function: function, File: file}

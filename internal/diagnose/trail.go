@@ -32,7 +32,8 @@ type trail struct {
 	passed []edge
 	// posture is the highest along the trail.
 	posture posture
-	cycle   bool
+	// closer is the thread whose edge closes the cycle in which the trail ends, and back where that edge leads; nil without a cycle.
+	closer, back *thread
 	// done is false while the trail is being worked out. An edge to such a thread closes a cycle.
 	done bool
 }
@@ -55,10 +56,8 @@ func (g *graph) trace(t *thread) *trail {
 // An option is an edge with what lies down it.
 type option struct {
 	edge
-	posture posture
-	cycle   bool
-	// closes says that the edge itself leads back into the trail.
-	closes bool
+	posture      posture
+	closer, back *thread
 }
 
 // choose takes the edge whose trail shows the most, of those that show enough.
@@ -78,19 +77,19 @@ func (g *graph) choose(t *thread, edges []edge) bool {
 		return false
 	}
 	order := func(a, b option) int {
-		return cmp.Or(cmp.Compare(b.posture, a.posture), compareBool(b.closes, a.closes))
+		return cmp.Or(cmp.Compare(b.posture, a.posture), compareBool(b.closer == t, a.closer == t))
 	}
 	slices.SortStableFunc(options, order)
 	best := options[0]
 	// Of several threads that are blocked behind t, only one can hold its lock. The others are victims.
 	rivals := func(o option) bool { return order(o, best) == 0 && o.to.Group != best.to.Group }
-	if best.weak() && best.cycle && !best.closes && t.traits().exclusive && slices.ContainsFunc(options, rivals) {
+	if best.weak() && best.comesBack() && best.closer != t && t.traits().exclusive && slices.ContainsFunc(options, rivals) {
 		for _, o := range options {
 			t.trail.passed = append(t.trail.passed, o.edge)
 		}
 		return true
 	}
-	t.trail.edge, t.trail.cycle, t.trail.posture = best.edge, best.cycle, max(t.posture, best.posture)
+	t.trail.edge, t.trail.closer, t.trail.back, t.trail.posture = best.edge, best.closer, best.back, max(t.posture, best.posture)
 	return true
 }
 
@@ -110,20 +109,31 @@ func (g *graph) weigh(t *thread, e edge) (o option, enough bool) {
 			return o, false
 		}
 	}
-	down := g.trace(e.to)
-	if down.done {
-		o.posture, o.cycle = down.posture, down.cycle
-	} else {
-		o.posture, o.cycle, o.closes = t.posture, true, true
-		if t.posture >= engaged {
-			o.posture = stuck
-		}
-		// Whoever hands out a resource still refers to it.
-		if e.weak() && !t.traits().exclusive {
-			return o, false
-		}
+	if down := g.trace(e.to); down.done {
+		o.posture, o.closer, o.back = down.posture, down.closer, down.back
+	} else if o.posture, o.closer, o.back = t.posture, t, e.to; t.posture >= engaged {
+		o.posture = stuck
 	}
-	return o, o.posture >= e.least || o.cycle && e.evidence == report.EvidenceWakes
+	if e.weak() && o.comesBack() && !t.closesCycleWith(o) {
+		return o, false
+	}
+	return o, o.posture >= e.least || o.closer != nil && e.evidence == report.EvidenceWakes
+}
+
+// comesBack reports whether the option leads back into the trail that is being worked out.
+func (o option) comesBack() bool { return o.back != nil && !o.back.trail.done }
+
+// closesCycleWith reports whether weak evidence is enough for t's part in a deadlock.
+// As a rule it is not: whoever hands out a resource still refers to it, and workers wait for their parent.
+func (t *thread) closesCycleWith(o option) bool {
+	switch {
+	case t.traits().exclusive:
+		return o.to.traits().exclusive
+	case o.closer == t:
+		return false
+	}
+	blockedByUs := o.closer.traits().exclusive || o.closer.wait.Kind == report.WaitPipeWrite || o.closer.wait.Sending
+	return blockedByUs && o.evidence != report.EvidenceRefers || t.traits().forResult && o.closer.posture >= engaged
 }
 
 // delegates reports whether t only stands for other threads, as a framework's main loop does.

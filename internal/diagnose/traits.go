@@ -125,7 +125,7 @@ type libraryWait struct {
 var libraryWaits = []libraryWait{
 	{report.WaitJoin, "a test", []string{rustHarness, "testing.(*T).Run"}},
 	{report.WaitJoin, "a thread", []string{"thread::join", "JoinHandle<T>::join", "JoinInner<T>::join"}},
-	{report.WaitGroup, "the scope of threads", []string{"thread::scoped::scope"}},
+	{report.WaitGroup, "the scope of threads", []string{rustScope}},
 	{report.WaitOnce, "the initialization of a static", []string{"__cxa_guard_acquire"}},
 	{report.WaitOnce, "the initialization", []string{"pthread_once", "::call_once<", "__call_once", "Once::call", "Once>::call"}},
 	{report.WaitFuture, "the future", []string{"__future_base", "__atomic_futex_unsigned", "__assoc_sub_state", "__assoc_state"}},
@@ -137,7 +137,7 @@ var libraryWaits = []libraryWait{
 	{report.WaitReceive, "the channel", []string{"Receiver<T>::recv", "Channel<T>::recv"}},
 }
 
-const rustHarness = "test::console::run_tests_console"
+const rustHarness, rustScope = "test::console::run_tests_console", "thread::scoped::scope"
 
 // classify returns a thread's wait: what capture read, made exact by the stack, or else what the stack alone shows.
 func classify(t *thread, of *stackFacts) report.Wait {

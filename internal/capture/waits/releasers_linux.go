@@ -120,7 +120,7 @@ var (
 	unlockCalls = []string{"mutex_unlock", "rwlock_unlock", "mtx_unlock", "5mutex6unlock", "unlock_shared", "mutex_base6unlock"}
 	lockCalls   = []string{"mutex_lock", "mutex_timedlock", "_rdlock", "_wrlock", "mtx_lock", "5mutex4lock", "11lock_shared", "mutex_base4lock"}
 	signalCalls = []string{
-		"cond_signal", "cond_broadcast", "cnd_signal", "cnd_broadcast", "notify_one", "notify_all", "set_value", "sem_post", "6unpark", "Sender$LT$T$GT$4send",
+		"cond_signal", "cond_broadcast", "cnd_signal", "cnd_broadcast", "notify_one", "notify_all", "set_value", "sem_post", "6unpark", "syscall", "Sender$LT$T$GT$4send",
 	}
 )
 

@@ -23,7 +23,7 @@ std::atomic_flag spin_lock = ATOMIC_FLAG_INIT;
 STEP(take_job, std::unique_lock<std::mutex> held(queue_lock); while (!never) queue_filled.wait(held))
 STEP(poll_device, ready(); while (!never) std::this_thread::sleep_for(std::chrono::milliseconds(5)))
 STEP(get_result, std::async(std::launch::async, poll_device, nullptr).get())
-STEP(get_promised, std::promise<void> promise; std::thread(poll_device, nullptr).detach(); promise.get_future().get())
+STEP(get_promised, std::promise<void> promise; std::thread([&] { poll_device(nullptr), promise.set_value(); }).detach(); promise.get_future().get())
 STEP(yield_forever, ready(); while (spin_lock.test_and_set()) std::this_thread::yield())
 
 static std::promise<void> queued_task;

@@ -8,6 +8,7 @@
 pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER, second = PTHREAD_MUTEX_INITIALIZER, third = PTHREAD_MUTEX_INITIALIZER;
 pthread_rwlock_t table = PTHREAD_RWLOCK_INITIALIZER;
 pthread_cond_t filled = PTHREAD_COND_INITIALIZER;
+pthread_barrier_t all;
 static pthread_mutex_t *shared;
 static int nobody_writes[2];
 
@@ -21,22 +22,22 @@ STEP(lock_twice, LOCK(&first); ready(); LOCK(&first))
 STEP(lock_and_leave, LOCK(&first))
 STEP(take_abandoned, ready(); LOCK(&first))
 STEP(hold_and_read, char c; LOCK(&first); meet(); IGNORE(read(nobody_writes[0], &c, 1)))
-STEP(hold_and_spin, LOCK(&first); meet(); while (!never) {})
+STEP(hold_and_spin, LOCK(&first); meet(); while (!never) {} pthread_mutex_unlock(&first))
 STEP(hold_and_idle, LOCK(&first); pthread_barrier_wait(&meeting); while (!never) pause())
 STEP(write_then_lock, pthread_rwlock_wrlock(&table); meet(); LOCK(&first))
 STEP(lock_then_read, LOCK(&first); meet(); pthread_rwlock_rdlock(&table))
 STEP(lock_then_write, LOCK(&first); meet(); pthread_rwlock_wrlock(&table))
 STEP(upgrade, pthread_rwlock_rdlock(&table); ready(); pthread_rwlock_wrlock(&table))
-STEP(read_and_sleep, pthread_rwlock_rdlock(&table); meet(); sleep(1000))
+STEP(read_and_sleep, pthread_rwlock_rdlock(&table); meet(); sleep(1000); pthread_rwlock_unlock(&table))
 STEP(want_to_write, meet(); pthread_rwlock_wrlock(&table))
 STEP(lock_then_join, LOCK(&first); pthread_t t = start(queue_behind); meet(); pthread_join(t, 0))
 STEP(stream_then_lock, flockfile(stdout); meet(); LOCK(&first))
 STEP(lock_then_print, LOCK(&first); meet(); puts("never"))
 STEP(take_shared, ready(); LOCK(shared))
 STEP(consume, LOCK(&third); meet(); while (!never) pthread_cond_wait(&filled, &third))
-STEP(produce, meet(); while (!never) {})
-STEP(wait_at_barrier, static pthread_barrier_t all; if (arg) pthread_barrier_init(&all, 0, 4); else { meet(); pthread_barrier_wait(&all); })
-STEP(miss_barrier, meet(); sleep(1000))
+STEP(produce, meet(); while (!never) {} pthread_cond_signal(&filled))
+STEP(wait_at_barrier, meet(); pthread_barrier_wait(&all))
+STEP(miss_barrier, meet(); sleep(1000); pthread_barrier_wait(&all))
 STEP(try_for_long, struct timespec limit = {0}; limit.tv_sec = time(0) + 1000; LOCK(&second); meet(); pthread_mutex_timedlock(&first, &limit))
 
 static void log_signal(int signo) {
@@ -120,7 +121,7 @@ int main(int argc, char **argv) {
   }
   SCENARIO("barrier") {
     expect(4);
-    wait_at_barrier(&meeting);
+    pthread_barrier_init(&all, 0, 4);
     start(wait_at_barrier), start(wait_at_barrier), start(miss_barrier);
     wait_at_barrier(0);
   }
