@@ -44,6 +44,9 @@ func rowsOf(t located) []row {
 	if slices.ContainsFunc(rows, row.isPython) {
 		return foldFrameworks(rows, crashed)
 	}
+	if call := slices.IndexFunc(rows, func(r row) bool { return r.frame == nil || r.frame.User }); call > 0 && !crashed && inMPI(rows[call-1].frame) {
+		rows = append(entriesOfLibraries(rows[:call]), rows[call:]...)
+	}
 	// What only started the thread is of no interest.
 	outer := len(rows)
 	for outer > 0 && rows[outer-1].frame != nil && !rows[outer-1].isUsers() {
@@ -54,6 +57,9 @@ func rowsOf(t located) []row {
 	}
 	return rows
 }
+
+// inMPI is true of the frames of a library whose inside says nothing of why a rank waits.
+func inMPI(f *Frame) bool { return strings.Contains(f.Module, "/libmpi") }
 
 // withoutStartup drops the frames with which every thread starts.
 func withoutStartup(frames []Frame) []Frame {
@@ -88,42 +94,45 @@ func rowsWithLocals(frames []Frame, locals []Local) (rows []row) {
 	if i := slices.IndexFunc(frames, Frame.isPython); i >= 0 {
 		interpreter = frames[i].Module
 	}
+	kept := make([]int, 0, len(frames))
 	for i := first; i < len(frames); i++ {
-		f := &frames[i]
-		if interpreter == "" || !isGlue(f, interpreter, i == 0) {
-			rows = append(rows, row{frame: f, marked: i == marked, locals: localsOf(locals, i)})
-			if f.Function == "" && i+1 < len(frames) && frames[i+1].Calls != "" {
-				rows[len(rows)-1].name = frames[i+1].Calls
-			}
-		}
-		if f.Signal {
-			rows[len(rows)-1] = row{note: "-- signal handler called --"}
-		}
-		if f.Omitted > 0 {
-			rows = append(rows, row{note: "... " + counted(f.Omitted, "frame") + " not kept"})
+		if f := &frames[i]; interpreter == "" || f.Omitted > 0 || !isGlue(f, interpreter, i == 0) {
+			kept = append(kept, i)
 		}
 	}
-	rows = foldRecursion(rows)
-	for i := range rows {
-		rows[i].spell()
+	for len(kept) > 0 {
+		cycle, repeats := recursionAt(frames, kept)
+		for _, i := range kept[:cycle] {
+			r := rowAt(frames, i)
+			r.marked, r.locals = i == marked, localsOf(locals, i)
+			if rows = append(rows, r); frames[i].Omitted > 0 {
+				rows = append(rows, row{note: "... " + counted(frames[i].Omitted, "frame") + " not kept"})
+			}
+		}
+		if repeats > 0 {
+			rows = append(rows, row{note: fmt.Sprintf("... recursion: the last %s, %d more times", counted(cycle, "frame"), repeats)})
+		}
+		kept = kept[cycle*(repeats+1):]
 	}
 	return rows
 }
 
-func (r *row) spell() {
-	if r.frame == nil {
-		return
+func rowAt(frames []Frame, i int) row {
+	f := &frames[i]
+	if f.Signal {
+		return row{note: "-- signal handler called --"}
 	}
-	called := r.name
-	r.name, r.where = r.frame.names()
+	r := row{frame: f}
+	r.name, r.where = f.names()
 	switch {
-	case called != "":
-		r.name, r.where = called, r.where+" (named by its caller)"
-	case r.frame.Guessed:
+	case f.Function == "" && i+1 < len(frames) && frames[i+1].Calls != "":
+		r.name, r.where = frames[i+1].Calls, r.where+" (named by its caller)"
+	case f.Guessed:
 		r.where += " (guessed)"
-	case r.frame.Inlined:
+	case f.Inlined:
 		r.where += " (inlined)"
 	}
+	return r
 }
 
 func localsOf(locals []Local, frame int) (own []Local) {
@@ -144,42 +153,30 @@ func isGlue(f *Frame, interpreter string, innermost bool) bool {
 		// Where the interpreter itself is at work, as in a regular expression, its function tells.
 		return !innermost || f.Function == "" || strings.HasPrefix(strings.TrimLeft(f.Function, "_"), "Py")
 	}
-	name, bindings := f.ShortName(), []string{"pybind11::", "nanobind::", "__Pyx_", "__pyx_pw_"}
+	name, bindings := f.ShortName(), []string{"pybind11", "nanobind::", "__Pyx_", "__pyx_pw_"}
 	return strings.Contains(f.Module, "/libffi") || slices.ContainsFunc(bindings, func(word string) bool { return strings.Contains(name, word) })
 }
 
-// foldRecursion counts the repeats of up to eight frames.
-func foldRecursion(rows []row) (folded []row) {
+// recursionAt counts how often the first few of the frames at these indexes repeat. It returns 1, 0 where they do not.
+func recursionAt(frames []Frame, indexes []int) (cycle, repeats int) {
 	const longestCycle, fewestRepeats = 8, 3
-	for len(rows) > 0 {
-		cycle, repeats := 1, 0
-		for n := 1; n <= longestCycle && repeats < fewestRepeats; n++ {
-			end := n
-			for end < len(rows) && sameCall(&rows[end], &rows[end-n]) {
-				end++
-			}
-			cycle, repeats = n, end/n-1
+	for cycle = 1; cycle <= longestCycle; cycle++ {
+		end := cycle
+		for end < len(indexes) && sameCall(&frames[indexes[end]], &frames[indexes[end-cycle]]) {
+			end++
 		}
-		if repeats < fewestRepeats {
-			folded, rows = append(folded, rows[0]), rows[1:]
-			continue
+		if repeats = end/cycle - 1; repeats >= fewestRepeats {
+			return cycle, repeats
 		}
-		note := fmt.Sprintf("... recursion: the last %s, %d more times", counted(cycle, "frame"), repeats)
-		folded = append(append(folded, rows[:cycle]...), row{note: note})
-		rows = rows[cycle*(repeats+1):]
 	}
-	return folded
+	return 1, 0
 }
 
-func sameCall(a, b *row) bool {
-	if a.frame == nil || b.frame == nil {
-		return a.frame == b.frame && a.note == b.note
+func sameCall(f, g *Frame) bool {
+	if f.Function == "" && f.PC != g.PC {
+		return false
 	}
-	f, g := a.frame, b.frame
-	if f.Function == "" {
-		return g.Function == "" && f.PC == g.PC
-	}
-	return f.Line == g.Line && f.Function == g.Function && f.File == g.File && f.Module == g.Module
+	return f.Line == g.Line && f.Omitted == g.Omitted && f.Function == g.Function && f.File == g.File && f.Module == g.Module
 }
 
 // foldFrameworks keeps the user's rows of a Python stack, and of the rest what says where the user's last call has got to.

@@ -109,3 +109,30 @@ func (r *Report) otherRankLines() page {
 	p, _ := rankLines(rest, most)
 	return p
 }
+
+// waitingSets maps each rank that waits for others to its set.
+func (r *Report) waitingSets() map[int]*RankSet {
+	sets := map[int]*RankSet{}
+	for i := range r.Ranks {
+		if s := &r.Ranks[i]; s.State == RankInCollective || s.State == RankInExchange {
+			for _, rank := range s.Ranks {
+				sets[rank] = s
+			}
+		}
+	}
+	return sets
+}
+
+// awaitedCall returns the call in which all the threads with that stack wait, or "".
+func awaitedCall(sets map[int]*RankSet, s *sharedStack) string {
+	first := sets[s.ranks[0]]
+	if first == nil || first.Frame == nil || first.Frame.Line != s.Frames[s.user].Line {
+		return ""
+	}
+	for _, rank := range s.ranks {
+		if sets[rank] == nil || sets[rank].Call != first.Call {
+			return ""
+		}
+	}
+	return first.Call
+}

@@ -28,6 +28,8 @@ type sharedStack struct {
 	ranks []int
 	// user is the index of the user's innermost frame, or -1.
 	user int
+	// call is the one in which the table of ranks says that it waits.
+	call string
 	// shown says that the first screen has it, and rest is what that had no room for.
 	shown bool
 	rest  page
@@ -52,7 +54,7 @@ func (r *Report) newStackView() *stackView {
 	for _, t := range r.culprits() {
 		add(t)
 	}
-	blamed := len(v.stacks)
+	blamed, calls := len(v.stacks), r.waitingSets()
 	for i := range r.Processes {
 		for j := range r.Processes[i].Threads {
 			if t := &r.Processes[i].Threads[j]; !t.Blamed && t.State != "Z" && t.State != "X" {
@@ -63,6 +65,9 @@ func (r *Report) newStackView() *stackView {
 	for _, s := range v.stacks {
 		slices.Sort(s.ranks)
 		s.ranks = slices.Compact(s.ranks)
+		if len(s.ranks) > 0 && s.TID == s.process.PID && s.user >= 0 {
+			s.call = awaitedCall(calls, s)
+		}
 	}
 	slices.SortStableFunc(v.stacks[blamed:], func(a, b *sharedStack) int { return b.interest() - a.interest() })
 	return v
@@ -261,6 +266,8 @@ func (s *sharedStack) doing() string {
 	switch death := s.process.Death; {
 	case death != nil && death.TID == s.TID:
 		return "died of " + death.Signal
+	case s.call != "": // whether its library polls or sleeps
+		return "waits in " + s.call
 	case s.Task != 0 && s.Wait != nil && s.Wait.Object != "":
 		return "awaits " + s.Wait.Object
 	case s.Task != 0:
@@ -312,7 +319,7 @@ func (s *sharedStack) extraLines(mostKernelFrames int) (p page) {
 		name, where := sample.names()
 		places = append(places, fmt.Sprintf("%d of %d in %s (%s)", sample.Count, total, shorten(name, functionWidth), where))
 	}
-	if len(places) > 0 {
+	if len(places) > 0 && s.call == "" {
 		p.add(plain, "    samples: %s", strings.Join(places, ", "))
 	}
 	p = append(p, s.kernelLines(mostKernelFrames)...)

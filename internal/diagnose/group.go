@@ -19,6 +19,7 @@ func group(r *report.Report) {
 		loose  bool
 	}
 	byStack, byKey := map[stack]int{}, map[string]int{}
+	var key []byte
 	r.Groups = nil
 	for _, p := range r.Processes {
 		for i := range p.Threads {
@@ -30,9 +31,9 @@ func group(r *report.Report) {
 			}
 			index, known := byStack[s]
 			if !known || s.first == nil {
-				key := stackKey(t, s.loose)
-				if index, known = byKey[key]; !known {
-					index, byKey[key] = len(r.Groups), len(r.Groups)
+				key = appendStackKey(key[:0], t, s.loose)
+				if index, known = byKey[string(key)]; !known {
+					index, byKey[string(key)] = len(r.Groups), len(r.Groups)
 					r.Groups = append(r.Groups, report.Group{})
 				}
 				byStack[s] = index
@@ -50,32 +51,33 @@ func group(r *report.Report) {
 	}
 }
 
-// stackKey is free of addresses. A loose one starts at the call that the user's code made.
-func stackKey(t *report.Thread, loose bool) string {
+// appendStackKey appends what is equal for the stacks of a group, and free of addresses. A loose key starts at the call that the user's code made.
+func appendStackKey(key []byte, t *report.Thread, loose bool) []byte {
 	frames := t.Frames
 	if len(frames) == 0 {
-		return t.State + " " + t.Syscall + " " + t.Wchan
+		return append(key, t.State+" "+t.Syscall+" "+t.Wchan...)
 	}
 	if user := slices.IndexFunc(frames, func(f report.Frame) bool { return f.User }); loose && user > 0 {
 		frames = frames[user:]
 	}
-	var key strings.Builder
-	for i, f := range frames {
-		key.WriteString(path.Base(f.Module))
-		switch {
-		case f.Function == "":
-			key.WriteString(f.Offset.String())
-		case f.User && (i > 0 || len(frames) < len(t.Frames)):
-			key.WriteString(" " + f.Function + ":" + strconv.Itoa(f.Line))
-			if f.Line == 0 {
-				key.WriteString(f.Offset.String())
-			}
-		default:
-			key.WriteString(" " + f.Function)
+	var module, name string
+	for i := range frames {
+		f := &frames[i]
+		if f.Module != module {
+			module, name = f.Module, path.Base(f.Module)
 		}
-		key.WriteByte('\n')
+		key = append(append(append(key, name...), ' '), f.Function...)
+		// The line on which a thread runs is chance; that of a call is not.
+		isCall := i > 0 || len(frames) < len(t.Frames)
+		switch {
+		case f.Function == "", f.User && isCall && f.Line == 0:
+			key = strconv.AppendUint(append(key, '+'), uint64(f.Offset), 16)
+		case f.User && isCall:
+			key = strconv.AppendInt(append(key, ':'), int64(f.Line), 10)
+		}
+		key = append(key, '\n')
 	}
-	return key.String()
+	return key
 }
 
 // Fingerprint is equal for runs that failed in the same way, and empty for one that passed.

@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,9 +23,9 @@ type exception struct {
 const noRank = -1
 
 var (
-	rankPrefix    = regexp.MustCompile(`\[rank(\d{1,7})\]: ?`)
-	tracebackLine = regexp.MustCompile(`^\s+File "(.+)", line (\d{1,9}), in (.+)$`)
-	exceptionLine = regexp.MustCompile(`^[A-Za-z_][\w.]*(:|$)`)
+	rankPrefix    = lazyPattern(`\[rank(\d{1,7})\]: ?`)
+	tracebackLine = lazyPattern(`^\s+File "(.+)", line (\d{1,9}), in (.+)$`)
+	exceptionLine = lazyPattern(`^[A-Za-z_][\w.]*(:|$)`)
 )
 
 // exceptionsIn returns each rank's last exception, in the order in which the ranks first raised. Their lines may be interleaved.
@@ -34,16 +33,16 @@ func exceptionsIn(output []report.Line) (found []exception) {
 	open := map[int][]report.Frame{}
 	for _, line := range output {
 		rank, text := noRank, line.Text
-		if at := rankPrefix.FindStringSubmatchIndex(text); at != nil {
+		if at := rankPrefix().FindStringSubmatchIndex(text); at != nil {
 			rank, _ = strconv.Atoi(text[at[2]:at[3]])
 			text = text[at[1]:]
 		}
-		if match := tracebackLine.FindStringSubmatch(text); match != nil {
+		if match := tracebackLine().FindStringSubmatch(text); match != nil {
 			number, _ := strconv.Atoi(match[2])
 			open[rank] = append(open[rank], report.Frame{Language: "python", File: match[1], Line: number, Function: match[3]})
 			continue
 		}
-		if open[rank] == nil || !exceptionLine.MatchString(text) {
+		if open[rank] == nil || !exceptionLine().MatchString(text) {
 			continue
 		}
 		e := exception{rank, strings.TrimSpace(text), open[rank], line.At}

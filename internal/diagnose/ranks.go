@@ -281,7 +281,7 @@ func doing(t *thread) string {
 		return "polling"
 	}
 	if t.wait.Kind == report.WaitSleep {
-		return "sleeping"
+		return "asleep"
 	}
 	return "blocked"
 }

@@ -49,6 +49,24 @@ func Quote(rep *report.Report) {
 			t.Frames[user].Source, _ = stall.Within(readTime, func() string { return lineOf(p.PID, frame) })
 		}
 	}
+	if rep.GPU != nil {
+		quoteKernels(rep.PID, rep.GPU.Kernels)
+	}
+}
+
+// quoteKernels adds the line of each of the first kernels' most telling group of threads.
+func quoteKernels(pid int, kernels []report.Kernel) {
+	const most = 2
+	for _, k := range kernels[:min(len(kernels), most)] {
+		if len(k.Stacks) == 0 {
+			continue
+		}
+		frames := k.Stacks[0].Frames
+		if user := slices.IndexFunc(frames, func(f report.Frame) bool { return f.User }); user >= 0 {
+			frame := frames[user]
+			frames[user].Source, _ = stall.Within(readTime, func() string { return lineOf(pid, frame) })
+		}
+	}
 }
 
 func inCatch(f report.Frame) bool { return strings.HasPrefix(f.Function, "Catch::") }

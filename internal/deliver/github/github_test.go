@@ -85,3 +85,9 @@ func FuzzTextStaysText(f *testing.F) {
 		}
 	})
 }
+
+func TestOneRankDoesNotSpeakForItsJob(t *testing.T) {
+	assert.True(t, SpeaksForJob(&report.Report{}))
+	assert.True(t, SpeaksForJob(&report.Report{Rank: new(0), WorldSize: 1}))
+	assert.False(t, SpeaksForJob(&report.Report{Rank: new(0), WorldSize: 4}))
+}

@@ -19,7 +19,7 @@ int main(int argc, char **argv) {
   const char *bug = rank == 1 ? argv[1] : "";
   if (!strcmp(bug, "sleeps")) load_input();
   if (!strcmp(bug, "receives")) MPI_Recv(&sum, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);  // receives
-  if (strcmp(bug, "leaves")) MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  if (strcmp(bug, "leaves")) MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);  // reduces
   MPI_Finalize();  // leaves
   return 0;
 }

@@ -11,10 +11,6 @@ def average(value):
     dist.all_reduce(value)  # average
 
 
-def exchange(operation, tensor):
-    operation(tensor)  # exchange
-
-
 def save_checkpoint(model):
     os.mkfifo("checkpoint")  # storage that never answers
     torch.save(model.state_dict(), "checkpoint")  # checkpoint
@@ -33,8 +29,6 @@ def train(rank, bug):
         average(torch.ones(1))
     elif bug == "uneven" and rank == 3:
         model(torch.randn(8, 16)).sum().backward()  # uneven
-    elif bug == "same_line":
-        exchange((lambda t: dist.broadcast(t, 0)) if rank == 1 else dist.all_reduce, torch.ones(4))
     elif bug == "history":
         work = dist.broadcast(torch.ones(4), 0, async_op=True) if rank == 2 else dist.all_reduce(torch.ones(4), async_op=True)
         work.wait()  # history
