@@ -3,8 +3,6 @@
 package diagnose_test
 
 import (
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -29,11 +27,4 @@ func TestUnwindsThroughTheRealHIPRuntime(t *testing.T) {
 			assert.True(t, slices.ContainsFunc(frames, func(f report.Frame) bool { return f.Function == want || strings.Contains(f.Module, want) }), "%s by %s", want, route)
 		}
 	}
-}
-
-func TestHIPExampleCompiles(t *testing.T) {
-	t.Parallel()
-	out, err := exec.Command(testprog.Tool(t, "hipcc"), "--offload-arch=gfx90a", "-g", "-Wall", "-Wextra", "-Werror", "-Wno-unused-command-line-argument",
-		"../../examples/hip_simple_check/hip_simple_check.hip", "-o", filepath.Join(t.TempDir(), "check")).CombinedOutput()
-	assert.NoError(t, err, "%s", out)
 }

@@ -241,7 +241,7 @@ func (t template) folders(pids []int) []string {
 	}
 	var folders []string
 	for _, pid := range append([]int{os.Getpid()}, pids...) {
-		if folder, err := os.Readlink(procfile.Dir(pid)+"/cwd"); err == nil && !slices.Contains(folders, folder) {
+		if folder, err := os.Readlink(procfile.Dir(pid) + "/cwd"); err == nil && !slices.Contains(folders, folder) {
 			folders = append(folders, folder)
 		}
 	}

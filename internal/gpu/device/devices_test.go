@@ -85,6 +85,24 @@ func TestAMDFromFiles(t *testing.T) {
 	}}, devices)
 }
 
+func TestLoadOfEveryAMDCard(t *testing.T) {
+	files := map[string]string{}
+	for card, busy := range map[string]string{"0": "97", "1": "", "17": "40"} {
+		dir := "sys/class/drm/card" + card + "/device/"
+		files[dir+"vendor"], files[dir+"mem_info_vram_total"] = "0x1002", "4096"
+		files[dir+"uevent"] = "DRIVER=amdgpu\nPCI_SLOT_NAME=0000:" + card + ":00.0"
+		if busy != "" {
+			files[dir+"gpu_busy_percent"] = busy
+		}
+	}
+	devices, _ := Devices(t.Context(), options(tree(t, files), false))
+	require.Len(t, devices, 3)
+	for i, want := range []*int{new(97), nil, new(40)} {
+		assert.Equal(t, want, devices[i].BusyPercent, devices[i].Address)
+		assert.EqualValues(t, 4096, devices[i].MemoryTotal, devices[i].Address)
+	}
+}
+
 const nvidiaRow = "00000000:3B:00.0, NVIDIA H100, 570.86.10, 96.00.74, 100, 500, 81559"
 
 func TestNVIDIAFromFilesAndTool(t *testing.T) {

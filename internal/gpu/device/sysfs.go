@@ -15,6 +15,7 @@ import (
 
 // cards reads the DRM devices of both vendors.
 func (f *files) cards(sysfs string) []device {
+	loads := amdLoads(sysfs)
 	return each(names(sysfs, "class/drm"), func(card string) (d device) {
 		number, ok := strings.CutPrefix(card, "card")
 		if !ok || !isDecimal(number) { // a render node or a connector
@@ -38,6 +39,7 @@ func (f *files) cards(sysfs string) []device {
 		}
 		if d.Vendor == amd {
 			f.readAMD(&d.Device, dir, filepath.Join(sysfs, "kernel/debug/dri", number))
+			f.readLoad(&d.Device, dir, loads[card]) // last, as it is the likeliest to block
 		}
 		return d
 	})
@@ -54,9 +56,6 @@ func (f *files) readAMD(d *report.Device, dir, debugDir string) {
 		parseFirmwareInfo(d, f.text(debugDir, "amdgpu_firmware_info"))
 	}
 	setFirmware(d, "vbios", f.text(dir, "vbios_version"))
-	d.MemoryTotal = f.number(dir, "mem_info_vram_total")
-	d.MemoryUsed = f.number(dir, "mem_info_vram_used")
-	d.BusyPercent = percent(f.text(dir, "gpu_busy_percent")) // last, as it is the likeliest to block
 }
 
 // parseFirmwareInfo reads debugfs's "NAME feature version: 38, firmware version: 0x0000003e".

@@ -165,3 +165,32 @@ func FuzzWaiting(f *testing.F) {
 		}
 	})
 }
+
+func TestCallerNamesAStrippedRuntimesCall(t *testing.T) {
+	th := thread("R", libhsa, libhip, libhip, app+"step")
+	_, ok := Waiting(th)
+	assert.False(t, ok)
+
+	th.Frames[3].Calls = "hipMemcpyDtoH"
+	w, ok := Waiting(th)
+	assert.True(t, ok)
+	w.Hint = ""
+	assert.Equal(t, Wait{Call: "hipMemcpyDtoH", Runtime: hip, Frame: 2, Blocks: true, Copies: true}, w)
+	assert.Empty(t, th.Frames[2].Function)
+}
+
+func TestHostStub(t *testing.T) {
+	for _, c := range []struct {
+		callee, function string
+		want             bool
+	}{
+		{"__device_stub__Z5scalePf", "scale", true},
+		{"__device_stub__ZN4math5scaleEPf", "math::scale", true},
+		{"__wrapper__device_stub_scale<float>", "scale<float>", true},
+		{"hipLaunchKernel", "math::__device_stub__scale<float>", true},
+		{"__device_stub__Z12scale_kernelPf", "scale", false},
+		{"__device_stub__scale", "scale", false}, // clang makes no stub of the kernel's own name
+	} {
+		assert.Equal(t, c.want, HostStub([]report.Frame{{Function: c.callee}, {Function: c.function}}, 1), "%+v", c)
+	}
+}

@@ -1,4 +1,5 @@
 // cuda_scenes NAME: a program that waits in cuda_standin.c.
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -62,9 +63,9 @@ SCENE wait_under_the_lock() {
 
 int main(int, char **argv) {
   std::string scene = argv[1];
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);  // the tests attach
   if (scene == "short_kernels") repeat(0.01);
-  if (scene == "long_kernels") repeat(0.3);
-  if (scene == "long_kernels_in_a_thread") std::thread(repeat, 0.3).join();
+  if (scene == "long_kernels") std::thread(repeat, 0.2).join();
   if (scene == "stall") stall_beside_a_counter();
   if (scene == "full") fill_the_queue();
   if (scene == "callback") wait_under_the_lock();
