@@ -155,7 +155,7 @@ func (g *graph) blameCallback(waiter, callback *thread) finding {
 		Waiter: waiter.label(), WaiterTID: waiter.TID, Holder: callback.label(), HolderTID: callback.TID, Object: "the GPU", Inferred: true,
 		Text: waiter.gpuWaitText() + ", behind the host callback in tid " + strconv.Itoa(callback.TID),
 	}
-	f := g.explain(callback)
+	f := g.explainCallback(callback)
 	if f.Kind == report.GPUWait && f.culprits[0].process == callback.process {
 		end := f.culprits[0]
 		chain := f.Chain
@@ -174,6 +174,21 @@ func (g *graph) blameCallback(waiter, callback *thread) finding {
 	}
 	f.Chain = append([]report.Link{first}, f.Chain...)
 	return f
+}
+
+// explainCallback follows a callback's wait. That some thread is stuck says nothing here: the callback is why it is.
+func (g *graph) explainCallback(callback *thread) finding {
+	path, loop := g.follow(callback)
+	if loop >= 0 {
+		return g.explain(callback)
+	}
+	var edges []edge
+	for _, t := range path {
+		if edges = append(edges, t.trail.edge); t.trail.to == nil || t.trail.weak() {
+			break
+		}
+	}
+	return g.explainEnd(path[:len(edges)], edges)
 }
 
 func countOf(n int, noun string) string {
