@@ -188,8 +188,8 @@ type Queue struct {
 	Advanced uint64 `json:"advanced,omitempty"`
 	// Moving says that it was still getting through its packets at the end.
 	Moving bool `json:"moving,omitempty"`
-	// Growing says that the host was still adding packets at the end.
-	Growing bool `json:"growing,omitempty"`
+	// Launching says that it ran the program's kernels, and that the host was still adding to it at the end.
+	Launching bool `json:"launching,omitempty"`
 	// Head is the first packet that has not finished; it is nil in an empty queue.
 	Head *Packet `json:"head,omitempty"`
 	// Previous is the kernel of the packet before the head, if that was a launch.

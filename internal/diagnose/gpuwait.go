@@ -111,9 +111,7 @@ func (t *thread) gpuProgress(work gpuWork) string {
 
 // feeds reports whether only t can be launching the kernels that keep coming, and so is not held up by any other.
 func (t *thread) feeds(moving []report.Queue) bool {
-	launches := slices.ContainsFunc(moving, func(q report.Queue) bool {
-		return q.Growing && q.Head != nil && q.Head.Kernel != "" && !q.Head.Internal
-	})
+	launches := slices.ContainsFunc(moving, func(q report.Queue) bool { return q.Launching })
 	return launches && !slices.ContainsFunc(t.process.members, func(other *thread) bool {
 		return other != t && other.state != idle && other.Activity.Still == 0
 	})

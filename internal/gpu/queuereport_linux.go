@@ -50,7 +50,7 @@ func (h *history) compare(q report.Queue) report.Queue {
 	// A head may last this share of the time, and still be one of many.
 	const usualShare, fewPackets = 1.0 / 3, 8
 	now, same, finishedLikeIt := h.last().time, true, false
-	var sinceAdded report.Seconds
+	sinceAdded, ranKernels := report.Seconds(0), false
 	for _, look := range slices.Backward(h.looks) {
 		i := slices.IndexFunc(look.queues, func(old aql.Queue) bool { return old.ID == q.ID && old.Ring == q.Ring && old.Finished <= q.Finished })
 		if i < 0 {
@@ -58,6 +58,9 @@ func (h *history) compare(q report.Queue) report.Queue {
 		}
 		old := look.queues[i]
 		q.Watched, q.Advanced = report.SecondsOf(now.Sub(look.time)), q.Finished-old.Finished
+		if old.Head != nil && old.Head.Kernel != "" && !old.Head.Internal {
+			ranKernels = true
+		}
 		if old.Finished+uint64(old.Pending) == q.Finished+uint64(q.Pending) {
 			sinceAdded = q.Watched
 		}
@@ -69,7 +72,7 @@ func (h *history) compare(q report.Queue) report.Queue {
 	}
 	longKernels := finishedLikeIt && q.Advanced <= fewPackets
 	q.Moving = q.Still < usualShare*q.Watched || longKernels
-	q.Growing = sinceAdded < usualShare*q.Watched
+	q.Launching = ranKernels && sinceAdded < usualShare*q.Watched
 	return q
 }
 

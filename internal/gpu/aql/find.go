@@ -40,10 +40,11 @@ const (
 	largestAnonymous = 4 << 20
 	// A render node's pages may be the GPU's own memory, which is slow to read.
 	largestRenderNode = 64 << 10
-	mostProbes        = 8192
-	mostMappings      = 16384
-	mostQueues        = 256
-	mostSlots         = 1 << 20
+	// mostPages bounds the pages that are considered, and mostProbes those of them that are read.
+	mostPages  = 1 << 16
+	mostProbes = 8192
+	mostQueues = 256
+	mostSlots  = 1 << 20
 )
 
 // A queue is an amd_queue_t.
@@ -59,14 +60,14 @@ type queue struct {
 // if a limit ended the search before it had tried every mapping of a single page.
 func findQueues(mem safeMemory, pagemap *memory.Cache) (queues []queue, complete bool) {
 	complete = true
-	probes, candidates := 0, candidateMappings(mem.space)
-	for i, m := range candidates {
-		if probes >= mostProbes || i >= mostMappings || len(queues) >= mostQueues {
+	pages, probes := 0, 0
+	for _, m := range candidateMappings(mem.space) {
+		if pages >= mostPages || probes >= mostProbes || len(queues) >= mostQueues {
 			complete = m.End-m.Start > uint64(os.Getpagesize())
 			break
 		}
 		for at := m.Start; at < m.End; at += pageSize {
-			if isAnonymous(m) && !isResident(pagemap, at) {
+			if pages++; isAnonymous(*m) && !isResident(pagemap, at) {
 				continue
 			}
 			probes++
@@ -80,16 +81,17 @@ func findQueues(mem safeMemory, pagemap *memory.Cache) (queues []queue, complete
 }
 
 // candidateMappings returns those that may hold a queue, the smallest first.
-func candidateMappings(space *module.Space) (candidates []module.Mapping) {
-	for _, m := range space.Mappings() {
+func candidateMappings(space *module.Space) (candidates []*module.Mapping) {
+	all := space.Mappings()
+	for i, m := range all {
 		size := m.End - m.Start
 		smallAnonymous := isAnonymous(m) && size <= largestAnonymous
 		smallRenderNode := isRenderNode(m) && size <= largestRenderNode
 		if m.Perms[:2] == "rw" && (smallAnonymous || smallRenderNode) {
-			candidates = append(candidates, m)
+			candidates = append(candidates, &all[i])
 		}
 	}
-	slices.SortStableFunc(candidates, func(a, b module.Mapping) int { return cmp.Compare(a.End-a.Start, b.End-b.Start) })
+	slices.SortFunc(candidates, func(a, b *module.Mapping) int { return cmp.Compare(a.End-a.Start, b.End-b.Start) })
 	return candidates
 }
 
