@@ -47,6 +47,8 @@ type class struct {
 	bases   []uint64 // itself first
 	lineage []string // their names, with their modules
 	slots   []slot
+	// awaitable marks a lock, queue, event, future or the like, and container what holds other objects.
+	awaitable, container bool
 }
 
 // A slot is an attribute at a fixed place in the instance.
@@ -91,6 +93,8 @@ func (c *class) load() *class {
 		c.lineage = append(c.lineage, name)
 		c.slots = append(c.slots, r.slotsOf(addr)...)
 	}
+	c.awaitable = c.is(awaitableClasses...)
+	c.container = c.flags&(flagList|flagTuple|flagDict) != 0 || c.is("set", "collections.deque") || c.is(queueClasses...)
 	return c
 }
 

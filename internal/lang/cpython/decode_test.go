@@ -20,7 +20,9 @@ func TestVersionInText(t *testing.T) {
 }
 
 func TestMergeWithoutStackAddressesGoesByName(t *testing.T) {
-	python := func(name string, anchor uint64) call { return call{frame{anchor: anchor}, report.Frame{Function: name}} }
+	python := func(name string, anchor uint64) call {
+		return call{frame: frame{anchor: anchor}, shown: report.Frame{Function: name}}
+	}
 	thread := Thread{module: "python", calls: []call{python("inner", 10), python("middle", 10), python("outer", 20)}}
 	var native []report.Frame
 	for _, name := range []string{"time_sleep", "_PyEval_EvalFrameDefault", "map_next", "_PyEval_EvalFrameDefault", "main"} {

@@ -18,7 +18,8 @@ const (
 // A call is a Python frame, ready for the report.
 type call struct {
 	frame
-	shown report.Frame
+	shown  report.Frame
+	locals []report.Local
 }
 
 // add gives the thread the frames of one of its states. It has one for each

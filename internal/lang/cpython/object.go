@@ -113,8 +113,12 @@ func (r *reader) text(object uint64) string {
 	if width == 0 || r.size(object) > maxName {
 		return ""
 	}
+	return decodeText(r.bytes(at, r.size(object)*width), width)
+}
+
+func decodeText(data []byte, width uint64) string {
 	var text []byte
-	for data := r.bytes(at, r.size(object)*width); len(data) > 0; data = data[width:] {
+	for ; len(data) > 0; data = data[width:] {
 		var unit [4]byte
 		copy(unit[:], data[:width])
 		c := rune(binary.LittleEndian.Uint32(unit[:]))

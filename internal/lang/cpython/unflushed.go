@@ -17,6 +17,7 @@ const (
 	writerPosition   = 48
 	writerStart      = 72
 	writerEnd        = 80
+	bufferOwner      = 96
 	writerBufferSize = 104
 )
 
