@@ -16,8 +16,8 @@ import (
 func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 	var stacks stackSet
 	var order []int // into stacks, for each look of each thread
+	linkRuntimes(targets)
 	for _, t := range targets {
-		t.addGoroutines()
 		for i := range t.threads {
 			for j := range t.threads[i].looks {
 				th, l := &t.threads[i], &t.threads[i].looks[j]
@@ -63,6 +63,7 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 		if t.python != nil && t.python.Threads[th.inner] != nil {
 			th.Frames = t.python.Threads[th.inner].Merge(nil, nil)
 			t.markUser(th.Frames)
+			th.Locals = t.pythonOf(th).Locals(th.Frames)
 		}
 		return
 	}
@@ -73,6 +74,7 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 	}
 	l := th.looks[chosen]
 	th.Frames, th.CapturedBy = views[chosen], l.by
+	th.Locals = l.python.Locals(th.Frames)
 	if l.err != nil {
 		th.StackError = l.err.Error()
 	} else if l.python != nil && l.python.Err != nil {

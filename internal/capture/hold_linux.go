@@ -142,7 +142,9 @@ func (t *target) lookAt(ctx context.Context, threads []*thread, mem *memory.Cach
 		// Python's frames must be of the same moment as the native ones.
 		if t.python != nil && len(held) > 0 {
 			if again, err := cpython.Read(t.space, mem); err == nil && again != nil {
-				t.python = again
+				if t.python = again; t.opts.Locals {
+					again.ReadLocals(mem, nil)
+				}
 			}
 		}
 		for th, regs := range held {

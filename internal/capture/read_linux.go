@@ -44,6 +44,7 @@ func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Sce
 	t.readTimers(mem)
 	t.readSleepers(ctx)
 	t.readWaits(ctx, scene, mem)
+	t.readRuntimeWaits(scene, mem)
 }
 
 func (t *target) readIdentity() {

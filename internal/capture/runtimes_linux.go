@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
+	"github.com/hangwatch/hangwatch/internal/capture/waits"
 	"github.com/hangwatch/hangwatch/internal/lang/cpython"
 	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
 	"github.com/hangwatch/hangwatch/report"
@@ -27,12 +28,32 @@ func (t *target) readRuntimes(mem *memory.Cache) {
 	}
 }
 
-// pythonOf returns the Python side of a thread, or nil.
-func (t *target) pythonOf(th *thread) *cpython.Thread {
-	if t.python == nil {
-		return nil
+// readRuntimeWaits runs after the kernel's waits were read, which it refines.
+func (t *target) readRuntimeWaits(scene *waits.Scene, mem *memory.Cache) {
+	if t.python != nil {
+		t.readPythonWaits(scene, mem)
 	}
-	return t.python.Threads[th.inner]
+}
+
+// linkRuntimes adds the goroutines and tasks that are on no thread, and the links that lead from one process to another.
+func linkRuntimes(targets []*target) {
+	for _, t := range targets {
+		t.addGoroutines()
+		t.addTasks()
+		for i := range t.threads { // the appends have moved them
+			t.threads[i].Thread = &t.process.Threads[i]
+		}
+	}
+	linkSharedLocks(targets)
+}
+
+// addParked adds a goroutine or task that is on no thread.
+func (t *target) addParked(parked report.Thread, stack look) {
+	if parked.State = "S"; parked.Wait == nil {
+		parked.State = "R"
+	}
+	t.process.Threads = append(t.process.Threads, parked)
+	t.threads = append(t.threads, thread{looks: []look{stack}})
 }
 
 // addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.
@@ -60,15 +81,11 @@ func (t *target) addGoroutines() {
 		if g.System || byInner[g.TID] != nil || g.Frames == nil {
 			continue
 		}
-		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, State: "R"}
+		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID}
 		if g.State == "waiting" {
-			parked.State, parked.Wait = "S", goroutineWait(g.WaitReason)
+			parked.Wait = goroutineWait(g.WaitReason)
 		}
-		t.process.Threads = append(t.process.Threads, parked)
-		t.threads = append(t.threads, thread{looks: []look{{by: RouteProc, frames: g.Frames}}})
-	}
-	for i := range t.threads { // the appends have moved them
-		t.threads[i].Thread = &t.process.Threads[i]
+		t.addParked(parked, look{by: RouteProc, frames: g.Frames})
 	}
 }
 

@@ -37,6 +37,7 @@ type target struct {
 	space           *module.Space
 	outer           map[int]int // our thread ids by its own; nil when they are the same
 	python          *cpython.Interpreter
+	pythonWaits     *cpython.Waits
 	goroutines      []goroutine.G
 	owners          *usercode.Judge // made on first use
 	worldSize       int

@@ -50,7 +50,8 @@ func (s *survey) findHolds(st *strand) {
 	}
 	add := func(lock uint64, inBlock bool) {
 		known := s.holders[lock]
-		if lock == givenUp || len(known) > 0 && known[len(known)-1].strand == st {
+		listed := len(known) > 0 && known[len(known)-1].strand == st
+		if lock == givenUp || listed {
 			return
 		}
 		s.holders[lock] = append(known, hold{st, inBlock})
@@ -152,7 +153,7 @@ func (s *survey) addHolders(st *strand, wait *report.Wait, lock uint64) {
 	}
 	s.addWakers(st, wait, release{lock, report.WaitLock})
 	// A lock that changes hands shows no holder for a moment.
-	lasting := st.Still || st.task != 0 && s.isAsleep(s.tasks.loops[s.tasks.loopOf[st]])
+	lasting := st.Still || st.task != 0
 	switch {
 	case len(wait.Releasers) > 0 || !lasting || wait.Shared || !exclusive:
 	case s.host.Forked && st.task == 0:
