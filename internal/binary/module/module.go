@@ -38,17 +38,32 @@ func (m *Module) Section(name string) (data []byte, addr uint64, ok bool) {
 	return data, addr, ok
 }
 
+// A nameCache holds a file's symbols by name; a zero one stands for none.
+type nameCache struct{ sync.Map }
+
 // Symbol returns the address in the process, and the size, of a function or variable.
 func (m *Module) Symbol(name string) (addr, size uint64, ok bool) {
+	cache := Derived(m.File, func(*File) *nameCache { return new(nameCache) })
+	known, cached := cache.Load(name)
+	if !cached {
+		known, _ = cache.LoadOrStore(name, m.named(name))
+	}
+	if sym := known.(Symbol); sym.Name != "" {
+		return sym.Addr + m.Bias, sym.Size, true
+	}
+	return 0, 0, false
+}
+
+func (m *Module) named(name string) (sym Symbol) {
 	_ = memory.Guard(func() {
 		for table := range m.symbolTables {
-			if sym, found := table.named(name); found {
-				addr, size, ok = sym.Addr+m.Bias, sym.Size, true
+			if found, ok := table.named(name); ok {
+				sym = found
 				return
 			}
 		}
 	})
-	return addr, size, ok
+	return sym
 }
 
 // IsGo reports whether the module holds code from Go 1.20 or later.

@@ -90,15 +90,15 @@ func (s *Symbolizer) Stacks(ctx context.Context, stacks []Stack) [][]report.Fram
 		}
 	}
 	result := make([][]report.Frame, len(stacks))
-	var frames []report.Frame
 	for i, stack := range stacks {
-		frames = frames[:0]
+		const roomForInlined = 8
+		frames := make([]report.Frame, 0, len(stack.Frames)+min(len(stack.Frames), roomForInlined))
 		for _, f := range stack.Frames {
 			at := placeOf(stack, f)
 			b := batchOf[at]
 			frames = appendCalls(frames, f, at.addr, b, answers[b])
 		}
-		result[i] = append([]report.Frame{}, frames...)
+		result[i] = slices.Clip(frames)
 	}
 	return result
 }
