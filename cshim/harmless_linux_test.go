@@ -34,6 +34,11 @@ func TestShimCallsTheNextPreloadedLibrary(t *testing.T) {
 	}
 }
 
+func TestExecPassesItsArgumentsOn(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, ending{stdout: "7 this\n"}, wrapped(t, testprog.Build(t, harmless), "execl"))
+}
+
 func TestSignalStacksCostTheProgramNothing(t *testing.T) {
 	t.Parallel()
 	exe := testprog.Build(t, harmless)
@@ -45,7 +50,10 @@ func TestSignalStacksCostTheProgramNothing(t *testing.T) {
 func TestSignalKillsAsItWouldUnwrapped(t *testing.T) {
 	t.Parallel()
 	exe := testprog.Build(t, harmless)
-	for how, signal := range map[string]unix.Signal{"sandboxed": unix.SIGABRT, "alarm-from-thread": unix.SIGALRM, "alarm-in-vfork": unix.SIGALRM} {
+	for how, signal := range map[string]unix.Signal{
+		"sandboxed": unix.SIGABRT, "alarm-from-thread": unix.SIGALRM, "alarm-in-vfork": unix.SIGALRM,
+		"exit-from-crowd": unix.SIGSEGV,
+	} {
 		t.Run(how, func(t *testing.T) {
 			assert.Equal(t, 128+int(signal), run(t, exe, how).status)
 			assert.Equal(t, 128+int(signal), wrapped(t, exe, how).status)

@@ -92,15 +92,40 @@ static void report_crash(const struct hw_siginfo *info, const hw_word *context) 
   else if (freeze_other_threads() && announce_crash(info, context)) hw_park(CRASH_MILLISECONDS, context);
 }
 
-/* This covers the moment before a thread has its signal. */
+/* Signalling hundreds of threads takes milliseconds. Until it has its signal, a thread is stopped at the ways out. */
 __attribute__((destructor, noinline)) static void await_death(void) {
   if (is_dying()) hw_sleep(2 * CRASH_MILLISECONDS);
 }
 
-#define LIKE_EXIT(name)           \
-  EXPORT void name(int status) {  \
-    await_death();                \
-    NEXT(name)(status);           \
+#define WAY_OUT(name)                                                       \
+  EXPORT long leave_by_##name(long a, long b, long c) __asm__(#name);       \
+  EXPORT long leave_by_##name(long a, long b, long c) { /* or fewer */      \
+    await_death();                                                          \
+    return NEXT_AS(leave_by_##name, #name)(a, b, c);                        \
   }
-LIKE_EXIT(_exit)
-LIKE_EXIT(_Exit)
+WAY_OUT(_exit)
+WAY_OUT(_Exit)
+WAY_OUT(execve)
+WAY_OUT(execv)
+WAY_OUT(execvp)
+WAY_OUT(execvpe)
+WAY_OUT(fexecve)
+
+/* A list of arguments cannot be passed on, so it becomes a vector. execle's environment follows its end. */
+#define LIKE_EXECL(name, with_vector, has_environment)                                          \
+  EXPORT long name(long path, long first, ...) {                                                \
+    __builtin_va_list list;                                                                     \
+    long count = 1;                                                                             \
+    __builtin_va_start(list, first);                                                            \
+    for (long word = first; word; word = __builtin_va_arg(list, long)) count++;                 \
+    long environment = has_environment ? __builtin_va_arg(list, long) : 0, vector[count];       \
+    __builtin_va_end(list);                                                                     \
+    __builtin_va_start(list, first);                                                            \
+    for (long i = 0; i < count; i++) vector[i] = i ? __builtin_va_arg(list, long) : first;      \
+    __builtin_va_end(list);                                                                     \
+    await_death();                                                                              \
+    return NEXT_AS(leave_by_##with_vector, #with_vector)(path, (long)vector, environment);      \
+  }
+LIKE_EXECL(execl, execv, 0)
+LIKE_EXECL(execlp, execvp, 0)
+LIKE_EXECL(execle, execve, 1)

@@ -102,6 +102,29 @@ static void alarm_in_vfork(void) {
   _exit(0);
 }
 
+static volatile int watching, *volatile nowhere;
+
+/* Leaves as soon as the shim begins to freeze the threads, of which this is the last. */
+static void *exit_after_crash(void *unused) {
+  struct {
+    long handler, flags, restorer, mask;
+  } before, now;
+  syscall(SYS_rt_sigaction, 33, NULL, &before, 8);
+  watching = 1;
+  do syscall(SYS_rt_sigaction, 33, NULL, &now, 8);
+  while (now.handler == before.handler);
+  execl("/bin/true", "true", NULL);
+  return unused;
+}
+
+static void exit_from_crowd(void) {
+  pthread_t thread;
+  for (int i = 0; i < 200; i++) pthread_create(&thread, NULL, rest, NULL);
+  pthread_create(&thread, NULL, exit_after_crash, NULL);
+  while (!watching) usleep(1000);
+  *nowhere = 1;
+}
+
 int main(int argc, char **argv) {
   const char *how = argv[argc - 1];
   if (strchr(how, '/') && !dlopen(how, RTLD_NOW)) return 1;
@@ -120,6 +143,10 @@ int main(int argc, char **argv) {
   if (!strcmp(how, "sandboxed")) forbid_sockets(), abort();
   if (!strcmp(how, "alarm-from-thread")) in_thread(send_alarm_and_exit);
   if (!strcmp(how, "alarm-in-vfork")) alarm_in_vfork();
+  if (!strcmp(how, "execl")) execl("/nowhere", "x", NULL), execl(argv[0], argv[0], "execlp", NULL);
+  if (!strcmp(how, "execlp")) execlp("env", "env", "A=1", "B=2", "C=3", "D=4", "E=5", "F=6", "G=7", argv[0], "execle", NULL);
+  if (!strcmp(how, "execle")) execle("/bin/sh", "sh", "-c", "echo $0 $ONLY", getenv("G"), NULL, (char *[]){"ONLY=this", NULL});
+  if (!strcmp(how, "exit-from-crowd")) exit_from_crowd();
   puts("done");
   return 0;
 }

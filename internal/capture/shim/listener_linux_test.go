@@ -112,6 +112,13 @@ func TestCrashWaitsForItsRelease(t *testing.T) {
 	assert.Equal(t, syscall.SIGBUS, s.finish(t).Signal())
 }
 
+func TestCrashIsNotHeldOnceNobodyAttends(t *testing.T) {
+	s := startShell(t, "", "kill -SEGV $$")
+	s.listener.StopHoldingCrashes()
+	assert.Equal(t, syscall.SIGSEGV, s.finish(t).Signal())
+	assert.Empty(t, s.listener.Crashes())
+}
+
 func TestCrashAfterTheWatcherHasGone(t *testing.T) {
 	defer goleak.VerifyNone(t)
 	s := startShell(t, "", "kill -SEGV $$")
