@@ -169,6 +169,10 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 	default:
 		f.Summary = fmt.Sprintf("%d threads wait for each other in a cycle", len(cycle))
 	}
+	if len(cycle) == 1 && first.inHandler() {
+		f.Summary, f.Advice = f.Summary+", inside a signal handler", handlerAdvice
+		return f
+	}
 	if i := slices.IndexFunc(cycleOrder, func(kind report.WaitKind) bool { return kinds[kind] }); i >= 0 {
 		f.Advice = traitsOf[cycleOrder[i]].cycleAdvice
 	}

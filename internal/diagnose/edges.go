@@ -107,10 +107,10 @@ func (t *thread) leastFor(e edge) posture {
 		return resting
 	case e.evidence == report.EvidenceMember && t.wait.Kind == report.WaitBarrier, e.evidence == report.EvidencePolls && t.wait.Unread > 0:
 		return resting
-	case !e.weak(), e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
-		return ticking
-	case e.evidence == report.EvidenceRefers && t.awaitsPromise():
-		return ticking
+	case !e.weak(), e.evidence == report.EvidenceRefers && t.awaitsPromise():
+		return listening
+	case e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
+		return listening
 	case e.evidence == report.EvidenceStarted:
 		return engaged
 	case t.traits().exclusive, t.traits().forResult, t.wait.Kind == report.WaitBarrier, e.to.inTask:

@@ -214,8 +214,7 @@ func describeLoneDeadlock(t *thread) (finding, bool) {
 		return deadlock([]*thread{t}, []edge{{}}, report.Likely), true
 	case w.Timed:
 	case ownerless && t.inHandler():
-		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(),
-			"the interrupted code probably holds it: call only async-signal-safe functions in a handler", t), true
+		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(), handlerAdvice, t), true
 	case ownerless && !w.Shared:
 		f := newFinding(report.Deadlock, report.Likely, summary+", and no other thread is seen to hold it",
 			"check whether this thread holds it already, or whether some path returns or ends without releasing it", t)

@@ -12,6 +12,7 @@ type posture int
 
 const (
 	resting   posture = iota // it waits for work, a connection or a signal
+	listening                // it reads a channel that only its own process can write, or is a library's service thread
 	ticking                  // it wakes on a timer
 	paused                   // it is in a long sleep, or waits for a peer: a listener, or a task that is stuck
 	engaged                  // it is in the middle of something: it waits for a lock, a result or room, or polls in a tight loop
@@ -30,7 +31,7 @@ const (
 
 func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 	a := t.Activity
-	running, wakes := t.State == "R", a.Wakeups > 2
+	running, wakes := t.State == "R", a.Wakeups > 2 && (t.wait.Timed || t.stack.library == nil)
 	unmoved := a.Still > 0 || a.Wakeups == 0
 	switch {
 	case t.State == "T" || t.State == "t":
@@ -97,7 +98,7 @@ func postureOf(t *thread) posture {
 	case w.Kind == report.WaitChild:
 		return paused
 	case t.talksToItself(), known.posture == paused && !t.stack.ownCode && t.TID != t.process.PID:
-		return resting // a control channel, or a library's service thread
+		return listening
 	}
 	return t.traits().posture
 }

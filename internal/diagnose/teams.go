@@ -140,7 +140,7 @@ func (t *thread) absentMembers() []edge {
 	if t.stack.openMP.Kind != "" {
 		least := resting
 		if t.wait.Kind == report.WaitLock {
-			least = ticking
+			least = listening
 		}
 		inRegion := p.those("in a region", "", func(o *thread) bool { return o.stack.inRegion && o.wait.Kind != report.WaitBarrier })
 		return edgesTo(inRegion, report.EvidenceMember, least)

@@ -28,9 +28,10 @@ type traits struct {
 }
 
 const (
-	signalAdvice = "find who should signal it: that thread may have exited, or signalled too early"
-	finishAdvice = "release what the other one needs before waiting for it to end"
-	nobodyAdvice = "each side expects the other to act first: look for a lost wake-up, or a step that one of them skipped"
+	signalAdvice  = "find who should signal it: that thread may have exited, or signalled too early"
+	finishAdvice  = "release what the other one needs before waiting for it to end"
+	handlerAdvice = "the interrupted code probably holds it: call only async-signal-safe functions in a handler"
+	nobodyAdvice  = "each side expects the other to act first: look for a lost wake-up, or a step that one of them skipped"
 )
 
 var traitsOf = map[report.WaitKind]traits{
@@ -148,15 +149,23 @@ func classify(t *thread, of *stackFacts) report.Wait {
 		w = waitOnStack(t)
 	}
 	// Such a wait may be a short sleep or a spin as well as a futex.
-	if of.openMP.Kind != "" && w.Holder == 0 {
-		w.Kind, w.Object, w.ForWork, w.Timed, w.Length = of.openMP.Kind, of.openMP.Object, of.openMP.ForWork, false, 0
+	if omp := of.openMP; omp.Kind != "" && w.Holder == 0 {
+		if omp.Kind == report.WaitBarrier && w.Kind == report.WaitLock {
+			omp.Kind, omp.Object = report.WaitLock, openMPLock
+		}
+		w.Kind, w.Object, w.ForWork, w.Timed, w.Length = omp.Kind, omp.Object, omp.ForWork, false, 0
 		return w
+	}
+	// libc++ wakes by itself every other second, and its futex stands in for many objects.
+	if of.library != nil && calls(t.library(), "__libcpp_atomic_wait") {
+		w.Timed, w.Address = false, 0
 	}
 	vague := w.Kind == report.WaitEvent || w.Kind == report.WaitLock || w.Kind == report.WaitSemaphore
 	if known := of.library; known != nil && vague && w.Holder == 0 {
 		w.Kind, w.Object = known.kind, known.noun
 		switch {
 		case known.kind == report.WaitJoin:
+		case containsAny(w.Symbol, "__waiter_pool", "contention_table"):
 		case w.Symbol != "":
 			w.Object += " (" + w.Symbol + ")"
 		case w.Address != 0:
@@ -200,6 +209,8 @@ func waitOnStack(t *thread) report.Wait {
 	return report.Wait{}
 }
 
+const openMPLock = "an OpenMP lock or critical section"
+
 // openMPWait returns the wait of a stack that ends in an OpenMP runtime. It goes by modules, as libgomp is shipped stripped.
 func openMPWait(frames []report.Frame) report.Wait {
 	first := slices.IndexFunc(frames, func(f report.Frame) bool { return !isSystem(f) })
@@ -212,7 +223,7 @@ func openMPWait(frames []report.Frame) report.Wait {
 	}
 	locks := []string{"_critical", "omp_set_lock", "omp_set_nest_lock", "gomp_mutex_lock", "_ordered", "GOMP_atomic"}
 	if calls(frames[:caller], locks...) || containsAny(frames[caller].Calls, locks...) {
-		return report.Wait{Kind: report.WaitLock, Object: "an OpenMP lock"}
+		return report.Wait{Kind: report.WaitLock, Object: openMPLock}
 	}
 	return report.Wait{Kind: report.WaitBarrier, Object: "an OpenMP barrier"}
 }

@@ -74,6 +74,9 @@ func find(ops []unwind.Op, pc uint64) (position, bool) {
 	return position{ops, at}, found
 }
 
+// follows reports whether the position is just after a call to the named function of another module.
+func (p position) follows(name string) bool { return p.at > 0 && p.ops[p.at-1].Import == name }
+
 // positions returns where a thread will go on in each of its own functions, innermost first. They end at a call that never returns.
 func (c *code) positions(frames []unwind.Frame) (positions []position) {
 	for _, f := range frames {

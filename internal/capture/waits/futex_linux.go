@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	futexWait    = 0
-	futexLockPI  = 6
-	futexLockPI2 = 13
-	futexCommand = 0x7f
-	futexPrivate = 0x80
-	futexTIDMask = 0x3fffffff
-	contended    = 2 // the value of a glibc lock that has waiters
+	futexWait     = 0
+	futexLockPI   = 6
+	futexLockPI2  = 13
+	futexCommand  = 0x7f
+	futexPrivate  = 0x80
+	futexTIDMask  = 0x3fffffff
+	contended     = 2          // the value of a glibc lock that has waiters
+	gompContended = 0xffffffff // and of one of libgomp's
 )
 
 // glibc's pthread_mutex_t, in 32-bit words, and the bits of its kind.
@@ -69,6 +70,8 @@ func (c call) futex() *report.Wait {
 	case lockLike && c.streamLock(wait):
 	case lockLike, command == futexLockPI, command == futexLockPI2, c.under(mutexCalls...), c.under(ownerlessLockCalls...):
 		c.name(wait, address, "lock", true)
+	case value == gompContended && c.inModule("/libgomp"):
+		c.name(wait, address, "lock", true)
 	case command == futexWait && c.inLibc() && !c.under("syscall"): // pthread_once, which has no name in a stripped libc
 		c.name(wait, address, "lock", true)
 	default:
@@ -81,6 +84,11 @@ func (c call) futex() *report.Wait {
 func (c call) inLibc() bool {
 	m, _ := c.Space.Find(c.PC)
 	return isLibc(m.Path) || c.under("lll_lock_wait")
+}
+
+func (c call) inModule(name string) bool {
+	m, _ := c.Space.Find(c.PC)
+	return strings.Contains(m.Path, name)
 }
 
 func isLibc(path string) bool {
@@ -189,7 +197,11 @@ func (c call) rwlock(wait *report.Wait) {
 	const futexes, writer = 8, 24 // its two futexes are at 8 and 12
 	const writePhase, writeLocked, readerShift = 1, 2, 3
 	base := c.Args[0]&^7 - futexes
+	if uint32(c.Args[2]) > writePhase|writeLocked { // a reader that yields to writers sleeps on the first word, which counts readers
+		base = c.Args[0]
+	}
 	c.name(wait, base, "rwlock", true)
+	wait.Address = report.Address(c.Args[0]) // so that readers and writers may wait for each other
 	readers, _ := c.Memory.Uint32(base)
 	if owner, _ := c.Memory.Uint32(base + writer); owner != 0 && readers&writeLocked != 0 && c.inLibc() {
 		c.owner(wait, owner)

@@ -11,7 +11,7 @@ const (
 	stackBytes     = 32 << 10 // from the stack pointer up
 	threadBytes    = 4 << 10  // at the top of a stack, where libc keeps the thread's argument
 	smallChunk     = 512
-	chunksOfThread = 96
+	chunksOfThread = 128
 	hops           = 2 // from a stack to a closure, and on to what that captured
 	largestObject  = 16 << 10
 )
@@ -56,13 +56,14 @@ func (p *Process) roots(t Thread) []uint64 {
 }
 
 // pointers returns the roots, and the contents of the small heap objects that they lead to, sorted.
-func (p *Process) pointers(roots []uint64) []uint64 {
+func (p *Process) pointers(roots []uint64, stack span) []uint64 {
+	own, _ := p.Space.Find(stack.start)
 	all, seen := slices.Clone(roots), map[uint64]bool{}
 	for hop, from := 0, 0; hop < hops; hop++ {
 		level := all[from:]
 		from = len(all)
 		for _, word := range level {
-			if word%16 != 0 || seen[word] || len(seen) == chunksOfThread || !p.isHeap(word) {
+			if word%16 != 0 || (span{own.Start, own.End}).has(word) || seen[word] || len(seen) == chunksOfThread || !p.isHeap(word) {
 				continue
 			}
 			seen[word] = true
@@ -104,7 +105,7 @@ func (p *Process) object(address uint64) span {
 	// A futex lies up to this far inside a condition variable, and that usually follows its mutex.
 	const inside, withMutex = 48, 96
 	if _, offset, named := p.Space.Object(address); named {
-		return span{address - offset, address + inside}
+		return span{address - offset, address + 8}
 	}
 	if !p.isHeap(address) {
 		return span{address - inside, address + 4}

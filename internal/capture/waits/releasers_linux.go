@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -110,7 +111,7 @@ func (f *finder) isThreadLocal(t Thread) bool {
 func (f *finder) read(t *suspect) *suspect {
 	if t.roots == nil {
 		t.roots = f.roots(t.Thread)
-		t.pointers, t.positions = f.pointers(t.roots), f.positions(t.Frames)
+		t.pointers, t.positions = f.pointers(t.roots, f.stackSpan(t.Thread)), f.positions(t.Frames)
 	}
 	return t
 }
@@ -120,49 +121,86 @@ var (
 	unlockCalls = []string{"mutex_unlock", "rwlock_unlock", "mtx_unlock", "5mutex6unlock", "unlock_shared", "mutex_base6unlock"}
 	lockCalls   = []string{"mutex_lock", "mutex_timedlock", "_rdlock", "_wrlock", "mtx_lock", "5mutex4lock", "11lock_shared", "mutex_base4lock"}
 	signalCalls = []string{
-		"cond_signal", "cond_broadcast", "cnd_signal", "cnd_broadcast", "notify_one", "notify_all", "set_value", "sem_post", "6unpark", "syscall", "Sender$LT$T$GT$4send",
+		"cond_signal", "cond_broadcast", "cnd_signal", "cnd_broadcast", "notify_one", "notify_all", "set_value", "sem_post",
+		"atomic_notify", "syscall", "6unpark", "Sender$LT$T$GT$4send", "SyncWaker6notify",
 	}
 )
 
-func (f *finder) releaseSearch(w *report.Wait) search {
-	switch w.Kind {
-	case report.WaitLock: // its holder comes to an unlock before any lock
-		return search{code: f.code, goal: callTo(unlockCalls...), barrier: callTo(lockCalls...)}
+// wouldRelease reports whether the code that t has yet to run makes a call that ends a wait of this kind.
+func (f *finder) wouldRelease(t *suspect, kind report.WaitKind) bool {
+	s := search{code: f.code, goal: callTo(signalCalls...)}
+	switch kind {
 	case report.WaitBarrier:
-		return search{code: f.code, goal: callTo("barrier_wait")}
+		s.goal = callTo("barrier_wait")
 	case report.WaitSemaphore:
-		return search{code: f.code, goal: callTo("sem_post")}
+		s.goal = callTo("sem_post")
+	case report.WaitLock:
+		// A holder comes to an unlock before any lock. If it waits for a lock itself, one unlock is for that.
+		unlocks, needed := map[uint64]bool{}, 1
+		if t.Wait != nil && t.Wait.Kind == report.WaitLock {
+			needed++
+		}
+		s.barrier, s.goal = callTo(lockCalls...), func(op unwind.Op, callee string) bool {
+			if callTo(unlockCalls...)(op, callee) {
+				unlocks[op.PC] = true
+			}
+			return len(unlocks) == needed
+		}
 	}
-	return search{code: f.code, goal: callTo(signalCalls...)}
+	return s.reaches(t.positions)
 }
 
 // referrers returns the threads that refer to the resource for which waiter waits.
 func (f *finder) referrers(waiter *suspect) (releasers []report.Releaser) {
-	const nearOnStack = 96
-	w := waiter.Wait
-	address := uint64(w.Address)
-	var object span
-	_, _, isGlobal := f.Space.Object(address)
-	if f.stackOwner(address) != 0 {
-		object = span{address - nearOnStack, address + 4}
-	} else {
-		object, isGlobal = f.object(address), isGlobal || !f.isHeap(address)
-	}
+	w, refers := waiter.Wait, f.referenceTest(waiter)
 	for _, t := range f.suspects {
-		if t.Wait != nil && t.Wait.Address == w.Address {
-			continue
-		}
-		f.read(t)
-		if refers := pointsInto(t.pointers, object) || isGlobal && f.mentions(t.positions, object); !refers {
+		if t.Wait != nil && t.Wait.Address == w.Address || !refers(f.read(t)) {
 			continue
 		}
 		evidence := report.EvidenceRefers
-		if f.releaseSearch(w).reaches(t.positions) {
+		if f.wouldRelease(t, w.Kind) {
 			evidence = report.EvidenceWakes
 		}
 		releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: evidence})
 	}
 	return releasers
+}
+
+// referenceTest returns a test of whether a thread refers to the resource for which waiter waits.
+func (f *finder) referenceTest(waiter *suspect) func(*suspect) bool {
+	const nearOnStack = 96
+	address := uint64(waiter.Wait.Address)
+	if f.stackOwner(address) != 0 {
+		return func(t *suspect) bool { return pointsInto(t.pointers, span{address - nearOnStack, address + 4}) }
+	}
+	_, _, named := f.Space.Object(address)
+	object, handles := f.object(address), f.handles(waiter)
+	isGlobal := named || !f.isHeap(address)
+	return func(t *suspect) bool {
+		shares := slices.ContainsFunc(handles, func(h uint64) bool { return pointsInto(t.pointers, span{h, h + 1}) })
+		return shares || pointsInto(t.pointers, object) || isGlobal && f.mentions(t.positions, object)
+	}
+}
+
+// handles is for a futex that only stands in for the resource: a parked Rust thread's own, or one from libc++'s table.
+// It returns the pointers in the waiter's innermost frames, of which one is the resource's.
+func (f *finder) handles(waiter *suspect) (pointers []uint64) {
+	const frames = 8
+	inner := waiter.Frames[:min(len(waiter.Frames), frames)]
+	standsIn := slices.ContainsFunc(inner[:min(len(inner), 4)], func(frame unwind.Frame) bool {
+		name := f.callee(unwind.Op{Target: frame.PC - 1})
+		return strings.Contains(name, "4park") || strings.Contains(name, "libcpp_atomic_wait")
+	})
+	if !standsIn {
+		return nil
+	}
+	stack := f.stackSpan(waiter.Thread)
+	for _, word := range f.words(span{stack.start, min(stack.end, stack.start+threadBytes, max(stack.start, inner[len(inner)-1].SP))}) {
+		if f.isHeap(word) || stack.has(word) {
+			pointers = append(pointers, word)
+		}
+	}
+	return pointers
 }
 
 // stackOwner returns the thread whose stack holds address, or 0. Every libc keeps there, too, the word that a join sleeps on.
@@ -187,66 +225,6 @@ func (f *finder) pollers(waiter *suspect) (releasers []report.Releaser) {
 	for _, t := range f.suspects {
 		if t != waiter && slices.ContainsFunc(f.read(t).roots, isEntry) {
 			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidencePolls})
-		}
-	}
-	return releasers
-}
-
-// pollingLoop reads what the loop checks in which t sleeps or spins: a child's status, or global variables that another thread has yet to write.
-func (f *finder) pollingLoop(t *suspect) {
-	const longestLoop = 48 // instructions; a longer one does work of its own
-	children := f.children[f.PID]
-	if len(f.suspects) == 1 && len(children) == 0 {
-		return
-	}
-	var loop []unwind.Op
-	positions := f.positions(t.Frames)
-	for _, p := range positions[:min(len(positions), 2)] {
-		// The innermost loop may only repeat a sleep that a signal has cut short.
-		if body := p.loop(); loop == nil && len(body) <= longestLoop && slices.ContainsFunc(body, f.checksSomething) {
-			loop = body
-		}
-	}
-	if t.Wait != nil && len(children) > 0 && slices.ContainsFunc(loop, f.reapsChild) {
-		t.Wait.Kind, t.Wait.Processes = report.WaitChild, children[:min(len(children), maxHolders)]
-		return
-	}
-	for _, op := range loop {
-		if m, _ := f.Space.Find(op.Data); len(m.Perms) < 2 || m.Perms[1] != 'w' {
-			continue
-		}
-		if writers := f.writers(t, op.Data); writers != nil {
-			if t.Wait == nil {
-				t.Wait = &report.Wait{}
-			}
-			t.Wait.Kind, t.Wait.Releasers = report.WaitFlag, writers
-			f.Process.name(t.Wait, op.Data, "variable", true)
-			return
-		}
-	}
-}
-
-func (f *finder) checksSomething(op unwind.Op) bool { return op.Data != 0 || f.reapsChild(op) }
-
-func (f *finder) reapsChild(op unwind.Op) bool {
-	return op.Calls && slices.Contains([]string{"waitpid", "wait4", "waitid", "wait3"}, op.Import)
-}
-
-// writers returns the threads that will write a variable once they get past where they are. One that writes it at each turn of its loop is no such thread.
-func (f *finder) writers(reader *suspect, variable uint64) (releasers []report.Releaser) {
-	writes := func(op unwind.Op, _ string) bool { return op.Stores && op.Data == variable }
-	uses := func(p position) bool {
-		return slices.ContainsFunc(p.loop(), func(op unwind.Op) bool { return op.Data == variable })
-	}
-	for _, t := range f.suspects {
-		if t == reader {
-			continue
-		}
-		if t.positions == nil {
-			t.positions = f.positions(t.Frames)
-		}
-		if !slices.ContainsFunc(t.positions, uses) && (search{code: f.code, goal: writes}).reaches(t.positions) {
-			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceWakes})
 		}
 	}
 	return releasers
