@@ -62,8 +62,8 @@ func (f *flags) parse(args []string) error {
 		return err
 	}
 	// Package flag writes one dash, and the help two.
-	text := strings.NewReplacer("flag provided but not defined: -", "unknown flag --", "for flag -", "for --", "argument: -", "argument: --").Replace(err.Error())
-	return usageError(text)
+	twoDashes := strings.NewReplacer("flag provided but not defined: -", "unknown flag --", "for flag -", "for --", "argument: -", "argument: --")
+	return usageError(twoDashes.Replace(err.Error()))
 }
 
 // operands parses a subcommand's arguments, where flags may also follow, and checks the report paths.

@@ -105,7 +105,8 @@ func TestSlowReaderOfAFloodGetsTheReport(t *testing.T) {
 
 func TestOutputSurvivesANonBlockingPipe(t *testing.T) {
 	t.Parallel()
-	j := finish(t, 0, `set -o pipefail; hangwatch bash -c 'head -c 65536 /dev/zero >&9; subject unblock <&9; echo more; touch written' 9>&1 | (await written; wc -c)`)
+	j := finish(t, 0, `set -o pipefail; hangwatch bash -c 'head -c 65536 /dev/zero >&9; subject unblock <&9
+		echo more; touch written' 9>&1 | (await written; wc -c)`)
 	assert.Equal(t, "65541\n", j.read("stdout"))
 	assert.Empty(t, j.read("stderr"))
 }

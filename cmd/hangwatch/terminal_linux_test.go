@@ -114,7 +114,8 @@ func TestColourIsForTerminalsThatWantIt(t *testing.T) {
 func TestControlCArrivesOnce(t *testing.T) {
 	cases(t, map[string]string{"alone": "", "repeated": "--repeat 1"}, func(t *testing.T, flags string) {
 		// The terminal does not reach another session, so the listener there shows that hangwatch has sent its signals.
-		term := onTerminal(t, "exec hangwatch --kill-after 1h "+flags+` bash -c 'setsid -f subject listen >other; ln -s $(which subject) tally; exec ./tally tally'`)
+		term := onTerminal(t, "exec hangwatch --kill-after 1h "+flags+` bash -c 'setsid -f subject listen >other
+			ln -s $(which subject) tally; exec ./tally tally'`)
 		term.await("other", ready)
 		term.press(ready, "\x03").await("screen", "heard INT").await("other", "heard INT")
 		require.NoError(t, unix.Kill(term.pidOf("tally"), unix.SIGUSR1))

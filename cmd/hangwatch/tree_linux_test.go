@@ -89,7 +89,8 @@ func TestFewDescriptors(t *testing.T) {
 
 func TestTooFewDescriptorsLeaveNoSurvivor(t *testing.T) {
 	t.Parallel()
-	j := finish(t, 0, `for n in $(seq 8 20); do (ulimit -n $n; exec hangwatch --timeout 50ms --kill-after 0 --json r$n sh -c 'sleep 99 & wait'); echo $? >status$n; done`)
+	j := finish(t, 0, `for n in $(seq 8 20); do
+		(ulimit -n $n; exec hangwatch --timeout 50ms --kill-after 0 --json r$n sh -c 'sleep 99 & wait'); echo $? >status$n; done`)
 	for n := 8; n <= 20; n++ {
 		if status := j.read(fmt.Sprint("status", n)); status != "125\n" && status != "126\n" {
 			assert.Equal(t, fmt.Sprintln(j.report(fmt.Sprint("r", n)).ExitCode), status, "with %d descriptors", n)

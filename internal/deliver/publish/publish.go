@@ -129,7 +129,8 @@ func interim(r *report.Report) string {
 
 func (p *Publisher) announce(r *report.Report, changed bool, say func(string)) {
 	first := p.printed == ""
-	if hasNews := changed || first; hasNews && noteworthy(r) {
+	hasNews := changed || first
+	if hasNews && noteworthy(r) {
 		// What is learnt after the tree has ended comes at the end of the text.
 		whole := p.text(r)
 		say(strings.TrimPrefix(whole, p.printed))

@@ -27,7 +27,8 @@ type Options struct {
 // Examine returns the checks, the GPUs and the kernel's records.
 func Examine(ctx context.Context, opts Options) *report.Report {
 	host, _ := os.Hostname()
-	r := &report.Report{Schema: report.Schema, Outcome: report.OutcomeSnapshot, Host: host, Started: time.Now(), GPU: &report.GPU{Env: gpuenv.Env(os.Environ())}}
+	r := &report.Report{Schema: report.Schema, Outcome: report.OutcomeSnapshot, Host: host, Started: time.Now()}
+	r.GPU = &report.GPU{Env: gpuenv.Env(os.Environ())}
 	var byProc, byPtrace, byShim trial
 	var all sync.WaitGroup
 	all.Go(func() { byProc = try(ctx, capture.RouteProc, opts.Reader) })
@@ -47,7 +48,8 @@ func Examine(ctx context.Context, opts Options) *report.Report {
 	r.Checks = []report.Check{
 		byProc.check(capture.RouteProc, "stacks of blocked threads, with no rights", capture.DeniedRemedy()),
 		byPtrace.check(capture.RoutePtrace, "stacks of running threads, also for attach", capture.PtraceRemedy),
-		byShim.check(capture.RouteShim, "stacks of crashes, and of running threads without ptrace", capture.ShimRemedy+"; the trial also needs a dynamically linked /bin/sh"),
+		byShim.check(capture.RouteShim, "stacks of crashes, and of running threads without ptrace",
+			capture.ShimRemedy+"; the trial also needs a dynamically linked /bin/sh"),
 		kernelStack,
 		readKernelLog(r, opts.KernelLog),
 	}
@@ -81,7 +83,8 @@ func try(ctx context.Context, route string, argv []string) (t trial) {
 	}
 	for _, p := range r.Processes {
 		for _, thread := range p.Threads {
-			t.worked = t.worked || thread.TID != 0 && thread.CapturedBy == route && len(thread.Frames) > 1
+			hasStack := thread.TID != 0 && thread.CapturedBy == route && len(thread.Frames) > 1
+			t.worked = t.worked || hasStack
 			t.kernelStack = t.kernelStack || len(thread.KernelStack) > 0
 			t.problem = cmp.Or(t.problem, thread.StackError)
 		}

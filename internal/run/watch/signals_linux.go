@@ -49,7 +49,8 @@ func mayUseTerminal() bool {
 func (r *run) commandGroup() int {
 	pid := r.child.pid()
 	id, err := unix.Getpgid(pid)
-	if isOwn := id == r.group || id == pid; err == nil && isOwn {
+	isOwn := id == r.group || id == pid
+	if err == nil && isOwn {
 		return -id
 	}
 	return pid
