@@ -21,7 +21,8 @@ import (
 func notify() <-chan os.Signal {
 	inherited.KeepIgnoring()
 	wanted := slices.DeleteFunc([]os.Signal{
-		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD,
+		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGABRT, unix.SIGALRM,
+		unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD,
 	}, signal.Ignored) // the command is to inherit that
 	const room = 256
 	received, signals := make(chan os.Signal, room), make(chan os.Signal, room)

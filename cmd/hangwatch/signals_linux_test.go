@@ -69,6 +69,13 @@ func TestOtherSignalsArePassedOn(t *testing.T) {
 	})
 }
 
+func TestFatalSignalReachesTheCommand(t *testing.T) {
+	cases(t, map[string]unix.Signal{"ABRT": unix.SIGABRT, "ALRM": unix.SIGALRM}, func(t *testing.T, signal unix.Signal) {
+		j := start(t, "ulimit -c 0; exec hangwatch --json r subject nap").await("stdout", ready).signal(signal).ends(128 + int(signal))
+		assert.Equal(t, unix.SignalName(signal), j.report("r").Signal)
+	})
+}
+
 func TestIgnoredHangupDoesNotCancel(t *testing.T) {
 	t.Parallel()
 	j := start(t, "trap '' HUP; exec hangwatch subject listen").await("stdout", ready)
