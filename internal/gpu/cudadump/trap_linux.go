@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -194,7 +195,7 @@ func (f File) with(use func(file *os.File, size int64) error) error {
 // A template is a path in which the driver replaces %p by the pid, %h by the host's name and %t by the time.
 type template string
 
-var specifier = regexp.MustCompile(`%.|[^%]+|%`)
+var specifier = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`%.|[^%]+|%`) })
 
 // find returns the files that fit.
 func (t template) find(pids []int) (found []File) {
@@ -203,7 +204,7 @@ func (t template) find(pids []int) (found []File) {
 		return nil
 	}
 	var glob, pattern string
-	for _, part := range specifier.FindAllString(filepath.Clean(string(t)), -1) {
+	for _, part := range specifier().FindAllString(filepath.Clean(string(t)), -1) {
 		switch part {
 		case "%p":
 			glob, pattern = glob+"*", pattern+`(\d+)`

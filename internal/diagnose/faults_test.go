@@ -1,0 +1,35 @@
+package diagnose
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+func TestFaultsInTheOutputExplainAnExit(t *testing.T) {
+	type verdict struct {
+		kind    report.Kind
+		blame   report.Blame
+		summary string
+	}
+	memory, timeout := report.Fault{Class: "gpu-memory-fault"}, report.Fault{Class: "collective-timeout"}
+	for want, faults := range map[verdict][]report.Fault{
+		{report.GPUFault, report.BlameProgram, "an assertion failed on the GPU in pick (Pick.cu:8): i < n"}: {
+			{Class: "gpu-exception"}, {Class: "gpu-assert", Kernel: "pick", Detail: "i < n", Message: "/src/Pick.cu:8: pick: block: [0,0,0]"},
+		},
+		{report.GPUFault, report.BlameProgram, "the GPU stopped at an illegal instruction in kernel fill"}: {
+			{Class: "gpu-exception", Kernel: "_Z4fillPf", Detail: "hsa_status_error_illegal_instruction"},
+		},
+		{report.GPUFault, report.BlameMachine, "the GPU reported a hardware error"}: {memory, {Class: "gpu-hardware"}},
+		{report.GPUFault, report.BlameProgram, "the program has no code that this GPU can run: invalid device function"}: {
+			memory, {Class: "gpu-wrong-target", Detail: "invalid device function"},
+		},
+		{report.Unknown, report.BlameUnknown, networkFailed}: {timeout, {Class: "collective-network"}},
+	} {
+		r := &report.Report{Outcome: report.OutcomeExited, ExitCode: 1, Faults: faults}
+		Report(r)
+		assert.Equal(t, want, verdict{r.Verdict.Kind, r.Verdict.Blame, r.Verdict.Summary})
+	}
+}
