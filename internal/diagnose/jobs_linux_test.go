@@ -34,7 +34,7 @@ func startJob(t *testing.T, command string) *realJob {
 	t.Helper()
 	prefix := os.Getenv("HANGWATCH_TEST_JOBS")
 	if prefix == "" {
-		t.Skip("HANGWATCH_TEST_JOBS names no environment with PyTorch and Open MPI")
+		testprog.Missing(t, "HANGWATCH_TEST_JOBS names no environment with PyTorch and Open MPI")
 	}
 	isolate := []string{"--net"}
 	if os.Geteuid() != 0 {
