@@ -5,7 +5,8 @@
 //
 //	go run ./bench [NAME...]
 //
-// It needs g++, gdb, elfutils and GNU time; librados2-dbg and python3-pytest add a row each.
+// It needs g++, gdb, elfutils and GNU time; librados2-dbg and python3-pytest add a row each,
+// and so does HANGWATCH_TEST_JOBS, if it names a prefix with PyTorch and py-spy.
 package main
 
 import (
@@ -27,10 +28,10 @@ func main() {
 	log.SetFlags(0)
 	dir, err := os.MkdirTemp("", "hangwatch-bench-")
 	check(err)
-	b := &bench{dir: dir, hangwatch: filepath.Join(dir, "hangwatch"), pool: filepath.Join(dir, "pool")}
+	b := &bench{dir: dir, hangwatch: filepath.Join(dir, "hangwatch")}
 	check(os.Setenv("DEBUGINFOD_URLS", ""))
 	run("env", "CGO_ENABLED=0", "go", "build", "-o", b.hangwatch, "./cmd/hangwatch")
-	run("g++", "-O2", "-g", "-pthread", "-Wall", "-Wextra", "-Werror", "bench/testdata/pool.cpp", "-o", b.pool)
+	b.pool = b.build("pool")
 
 	fmt.Println("| work | hangwatch | compared with | result | bar |\n|---|---|---|---|---|")
 	for _, m := range []struct {
@@ -38,6 +39,7 @@ func main() {
 		measure func()
 	}{
 		{"start", b.startUp}, {"relay", b.relay}, {"memory", b.memory}, {"snapshot", b.snapshots}, {"dwarf", b.largeLibrary},
+		{"torch", b.pytorch}, {"crashes", b.expectedCrashes}, {"cancel", b.cancelDelay},
 		{"watch", b.watching}, {"report", b.reportDelay}, {"kmsg", b.kernelLog}, {"merge", b.merge}, {"pytest", b.plugin},
 	} {
 		if len(os.Args) == 1 || slices.Contains(os.Args[1:], m.name) {
@@ -45,6 +47,12 @@ func main() {
 		}
 	}
 	check(os.RemoveAll(dir))
+}
+
+func (b *bench) build(name string) string {
+	exe := filepath.Join(b.dir, name)
+	run("g++", "-O2", "-g", "-pthread", "-Wall", "-Wextra", "-Werror", "bench/testdata/"+name+".cpp", "-o", exe)
+	return exe
 }
 
 func check(err error) {

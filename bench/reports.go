@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/hangwatch/hangwatch/report"
@@ -44,7 +45,7 @@ func (b *bench) snapshots() {
 		work    string
 		threads int
 		bar     float64
-	}{{"snapshot with source lines, 8 threads", 8, 0.7}, {"the same, 1,000 threads", 1000, 0.2}} {
+	}{{"snapshot with source lines, 8 threads", 8, 0.3}, {"the same, 1,000 threads", 1000, 0.1}} {
 		argv, pid, stop := b.snapshot(c.threads)
 		t := medians(9, argv, []string{"eu-stack", "-s", "-i", "-p", pid}, []string{"gdb", "-nx", "-batch", "-p", pid, "-ex", "thread apply all bt"})
 		stop()
@@ -61,6 +62,24 @@ func (b *bench) snapshots() {
 	t := medians(5, large, usual)
 	b.ratio("the same, 10,000 threads", t[0], "1,000 threads", t[1], 11)
 	b.row("its memory", "", "", b.resident(large...), 200, " MiB")
+}
+
+// pytorch takes the snapshot of a process that is stuck in saving a checkpoint.
+func (b *bench) pytorch() {
+	const work = "snapshot of a PyTorch process"
+	bin := filepath.Join(os.Getenv("HANGWATCH_TEST_JOBS"), "bin")
+	if _, err := os.Stat(bin + "/py-spy"); err != nil {
+		skip(work, "HANGWATCH_TEST_JOBS names no prefix with py-spy")
+		return
+	}
+	fifo := filepath.Join(b.dir, "checkpoint")
+	check(syscall.Mkfifo(fifo, 0o600))
+	number, stop := start(bin+"/python", "-uc", "import sys, torch; print(); torch.save(torch.ones(3), sys.argv[1])", fifo)
+	defer stop()
+	time.Sleep(500 * time.Millisecond)
+	pid := strconv.Itoa(number)
+	t := medians(7, []string{b.hangwatch, "attach", "--sample", "0", "--json", fifo + ".json", pid}, []string{bin + "/py-spy", "dump", "--native", "--pid", pid})
+	b.ratio(work, t[0], "`py-spy dump --native`", t[1], 0.15)
 }
 
 func (b *bench) kernelLog() {

@@ -5,11 +5,13 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
@@ -17,7 +19,7 @@ import (
 
 func (b *bench) startUp() {
 	t := medians(400, []string{b.hangwatch, "--", "true"}, []string{"timeout", "300", "true"})
-	b.ratio("wrapping `true`", t[0], "GNU timeout", t[1], 2.5)
+	b.ratio("wrapping `true`", t[0], "GNU timeout", t[1], 2.2)
 }
 
 // write makes a file of the lines that line returns, until it has that many bytes.
@@ -112,6 +114,35 @@ func (b *bench) reportDelay() {
 	asleep, spinning := delay(b.pool, "9"), delay(b.pool, "9", "spin")
 	b.row("from the limit to the report, 10 sleeping threads", "", "", asleep.Seconds(), 0.3, " s")
 	b.row("the same with one spinning, so with the burst of samples", "", "", spinning.Seconds(), 0.3, " s")
+}
+
+func (b *bench) expectedCrashes() {
+	aborts := b.build("aborts")
+	t := medians(5, []string{b.hangwatch, "--", aborts}, []string{aborts})
+	b.ratio("300 children that abort on purpose", t[0], "unwrapped", t[1], 10)
+}
+
+// cancelDelay times the first line of the report from a TERM, which a CI system follows with a KILL.
+func (b *bench) cancelDelay() {
+	deep := b.build("deep")
+	var delays []time.Duration
+	for range 5 {
+		cmd := exec.Command(b.hangwatch, "--json", deep+".json", "--html", deep+".html", "--", deep)
+		stderr, err := cmd.StderrPipe()
+		check(err)
+		check(cmd.Start())
+		lines := bufio.NewReader(stderr)
+		_, err = lines.ReadString('\n')
+		check(err)
+		began := time.Now()
+		check(cmd.Process.Signal(syscall.SIGTERM))
+		_, err = lines.ReadString('\n')
+		check(err)
+		delays = append(delays, time.Since(began))
+		_, _ = io.Copy(io.Discard, lines)
+		_ = cmd.Wait()
+	}
+	b.row("from TERM to the first screen, 500 threads of up to 1,000 frames", "", "", median(delays).Seconds(), 1, " s")
 }
 
 func (b *bench) plugin() {
