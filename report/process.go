@@ -111,6 +111,8 @@ type Activity struct {
 	Still Seconds `json:"still"`
 	// Returned says that a blocking GPU call of its own was seen to return, and to be made again.
 	Returned bool `json:"returned,omitempty"`
+	// GPUQuery is the call with which the loop that it is in asks whether the GPU is done.
+	GPUQuery string `json:"gpu_query,omitempty"`
 }
 
 // A Frame is one call of a stack. An inlined call, a Python call and a Go call are frames too.

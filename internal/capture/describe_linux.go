@@ -74,6 +74,7 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 	}
 	l := th.looks[chosen]
 	th.Frames, th.CapturedBy = views[chosen], l.by
+	th.Activity.GPUQuery = t.gpuQuery(th)
 	th.Locals = l.python.Locals(th.Frames)
 	if l.err != nil {
 		th.StackError = l.err.Error()

@@ -41,14 +41,43 @@ func (t *target) nameCalls(frames []report.Frame, callers []unwind.Caller) {
 		if caller.Callee == 0 || i < 1 || frames[i-1].Function != "" {
 			continue
 		}
-		m, err := t.space.Module(caller.Callee)
-		if err != nil {
+		frames[i].Calls = t.functionAt(caller.Callee)
+	}
+}
+
+// functionAt names the function that starts at addr, if a symbol does.
+func (t *target) functionAt(addr uint64) string {
+	m, err := t.space.Module(addr)
+	if err != nil {
+		return ""
+	}
+	if symbol := m.Function(addr - m.Bias); symbol.Addr+m.Bias == addr {
+		return module.Demangle(symbol.Name)
+	}
+	return ""
+}
+
+// gpuQuery names the call with which the loop that a thread naps or spins in asks whether the GPU is done.
+func (t *target) gpuQuery(th *thread) string {
+	const mostThreads, mostFrames = 64, 3
+	naps := th.Wait != nil && th.Wait.Kind == report.WaitSleep
+	if mayLoop := th.State == "R" || naps; !mayLoop || t.gpuCode == nil || t.opts.Crash != nil || t.gpuLoops == mostThreads {
+		return ""
+	}
+	t.gpuLoops++
+	mem, tried := memory.NewCache(t.memory), 0
+	for _, f := range th.Frames {
+		if !f.User || f.Language != "" || tried == mostFrames {
 			continue
 		}
-		if symbol := m.Function(caller.Callee - m.Bias); symbol.Addr+m.Bias == caller.Callee {
-			frames[i].Calls = module.Demangle(symbol.Name)
+		tried++
+		for _, callee := range unwind.LoopCallees(t.space, mem, uint64(f.PC)) {
+			if name := t.functionAt(callee); gpustack.IsQuery(name) {
+				return name
+			}
 		}
 	}
+	return ""
 }
 
 // wakesInGPUCall reports whether a thread that mostly sleeps may be making one blocking GPU call after another.

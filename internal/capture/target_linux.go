@@ -43,6 +43,7 @@ type target struct {
 	worldSize       int
 	usesGPU         bool
 	gpuCode         []module.Mapping
+	gpuLoops        int // how many threads gpuQuery has tried
 	maySignalItself bool
 	gaps            []report.Gap
 

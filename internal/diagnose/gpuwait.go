@@ -39,6 +39,9 @@ func (g *graph) describeGPUWait(t *thread) finding {
 
 // gpuWaitText completes a sentence that starts with t's label.
 func (t *thread) gpuWaitText() string {
+	if t.state != waitsForGPU && t.Activity.GPUQuery != "" {
+		return "waits for the GPU, polling with " + t.Activity.GPUQuery + t.in()
+	}
 	if t.state != waitsForGPU {
 		return "keeps polling" + t.in() + ", presumably for the GPU"
 	}
@@ -70,7 +73,7 @@ func (g *graph) explainByGPU(f finding) finding {
 		return g.slowOnGPU(t, progress)
 	}
 	if f.Kind != report.GPUWait {
-		if !work.unfinished() || !t.polls() {
+		if !t.pollsGPU(work) {
 			return f
 		}
 		chain := f.Chain
@@ -135,13 +138,13 @@ func calledFrom(t *thread) string {
 	return ", called from " + t.place()
 }
 
-// polls reports whether t keeps looking at something: it naps between looks, or was seen to call a GPU runtime.
-func (t *thread) polls() bool {
-	if t.state == polling {
-		return t.wait.Kind == report.WaitSleep || t.wait.Kind == ""
+// pollsGPU reports whether t's loop asks a GPU that may have work, or gives way between looks at something while one has.
+func (t *thread) pollsGPU(work gpuWork) bool {
+	if t.Activity.GPUQuery != "" {
+		return work.unfinished() || !work.read
 	}
-	yields := t.calls("sched_yield")
-	return t.state == busy && (yields || slices.ContainsFunc(t.Samples, func(s report.Sample) bool { return gpustack.IsQuery(s.Calls) }))
+	naps := t.state == polling && (t.wait.Kind == report.WaitSleep || t.wait.Kind == "")
+	return work.unfinished() && (naps || t.calls("sched_yield"))
 }
 
 // holdsUpStream reports whether t runs a host callback. Its stream goes on only once that returns.

@@ -26,6 +26,8 @@ func TestWaitsInCUDA(t *testing.T) {
 		{"short_kernels", "500ms", report.Slow, "keeps returning"},
 		{"long_kernels", "1500ms", report.Slow, "keeps returning"},
 		{"stall", "500ms", report.GPUWait, "in cuCtxSynchronize, called from stall_beside_a_counter"},
+		{"query", "500ms", report.GPUWait, "cuStreamQuery"},
+		{"no_query", "500ms", report.Spin, "poll_a_file"},
 		{"full", "500ms", report.GPUWait, "in cuLaunchKernel, called from fill_the_queue"},
 		{"callback", "500ms", report.Deadlock, "the host callback in record_result"},
 	} {

@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-extern "C" int cuCtxSynchronize(), cuLaunchKernel(double seconds), cuLaunchHostFunc(void (*)(void *), void *);
+extern "C" int cuCtxSynchronize(), cuStreamQuery(), cuLaunchKernel(double seconds), cuLaunchHostFunc(void (*)(void *), void *);
 
 #define SCENE [[gnu::noipa]] void
 constexpr double forever = 1e6;
@@ -33,6 +33,17 @@ SCENE stall_beside_a_counter() {
   ready();
   cuCtxSynchronize();
   std::printf("%ld\n", ticks.load());
+}
+
+SCENE poll_the_stream() {
+  cuLaunchKernel(forever);
+  for (ready(); cuStreamQuery();) usleep(50000);
+}
+
+// The query is not in the loop.
+SCENE poll_a_file() {
+  for (ready(); access("/no/such/file", F_OK) != 0;) usleep(1000);
+  if (cuStreamQuery()) std::puts("busy");
 }
 
 // nvcc wraps each kernel in two functions like these.
@@ -67,6 +78,8 @@ int main(int, char **argv) {
   if (scene == "short_kernels") repeat(0.01);
   if (scene == "long_kernels") std::thread(repeat, 0.2).join();
   if (scene == "stall") stall_beside_a_counter();
+  if (scene == "query") poll_the_stream();
+  if (scene == "no_query") cuStreamQuery(), poll_a_file();
   if (scene == "full") fill_the_queue();
   if (scene == "callback") wait_under_the_lock();
 }

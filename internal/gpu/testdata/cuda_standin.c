@@ -39,6 +39,8 @@ SAVES_REGISTERS static long drain(void) { return spin() + 1; }
 
 int cuCtxSynchronize(void) { return drain() == 0; }
 
+int cuStreamQuery(void) { return !is_done(); }
+
 int cuLaunchKernel(double seconds) {
   while (now() < busy_until) sched_yield();  // the queue holds one kernel
   busy_until = now() + seconds;

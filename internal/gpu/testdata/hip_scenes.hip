@@ -65,6 +65,14 @@ SCENE through_a_pointer() {
   CHECK(synchronize());
 }
 
+[[gnu::noinline]] static bool is_done() { return hipEventQuery(event) == hipSuccess; }
+
+SCENE poll_rarely() {
+  launch();
+  CHECK(hipEventRecord(event, stream));
+  for (ready(); !is_done();) std::this_thread::sleep_for(std::chrono::seconds(30));
+}
+
 SCENE fill_the_queue() {
   launch();
   for (int i = 0;; i++) {
@@ -167,6 +175,8 @@ static const std::map<std::string, void (*)()> scenes = {
     {"destroy", [] { stall(), CHECK(hipStreamDestroy(stream)), CHECK(hipDeviceSynchronize()); }},
     {"napping_query", [] { for (stall(); hipStreamQuery(stream) == hipErrorNotReady;) usleep(1000); }},
     {"busy_query", [] { for (stall(); hipStreamQuery(stream) == hipErrorNotReady;) {} }},
+    {"rare_query", poll_rarely},
+    {"napping_on_a_flag", [] { for (stall(); !*static_cast<volatile char *>(host);) usleep(1000); }},
     {"in_a_thread", [] { stall(), std::thread([] { CHECK(hipStreamSynchronize(stream)); }).join(); }},
     {"full", fill_the_queue},
     {"exit", stall},
