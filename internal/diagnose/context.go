@@ -27,6 +27,11 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 			candidates = append(candidates, e)
 		}
 	}
+	if known.exclusive && end.wait.Address != 0 {
+		for _, t := range end.process.those("waiters", end.wait.Address.String(), end.sharesResource) {
+			candidates = append(candidates, edge{to: t})
+		}
+	}
 	unlinked := end.process.those("unlinked", "", func(t *thread) bool { return t.posture >= paused && t.stack.ownCode })
 	for _, t := range slices.Concat(unlinked, end.process.childLeads()) {
 		if t.posture >= engaged || end.state != busy && t.stack.ownCode {
@@ -43,14 +48,19 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 	}
 	noted := 0
 	for _, e := range candidates {
-		if noted == most || shown[e.to.Group] || !end.mayWaitFor(e.to) || g.trace(e.to).to == end && e.to.trail.read() {
+		rival := known.exclusive && end.sharesResource(e.to)
+		isVictim := g.trace(e.to).to == end && e.to.trail.read()
+		if possible := rival || end.mayWaitFor(e.to); !possible || isVictim || noted == most || shown[e.to.Group] {
 			continue
 		}
 		shown[e.to.Group], noted = true, noted+1
 		tie := "no link to it was found"
-		if wakes(e) {
+		switch {
+		case rival:
+			tie = "it may hold the lock already"
+		case wakes(e):
 			tie = "its code would end this wait"
-		} else if e.evidence == report.EvidenceRefers {
+		case e.evidence == report.EvidenceRefers:
 			tie = "it refers to the same object"
 		}
 		f.note("not blamed: " + e.to.label() + " " + e.to.doing() + "; " + tie)

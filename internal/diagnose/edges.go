@@ -34,7 +34,7 @@ func (g *graph) edges(t *thread) iter.Seq[[]edge] {
 		}
 		for _, source := range []func(*thread) []edge{
 			g.readReleasers, (*thread).runningTests, (*thread).initializers, g.wakers, g.otherEnds,
-			(*thread).absentMembers, g.referrers, (*thread).taskRunners, (*thread).startedProcesses, (*thread).crossingWaiters,
+			(*thread).absentMembers, g.referrers, (*thread).taskRunners, (*thread).startedProcesses, g.crossingWaiters,
 		} {
 			if !yield(source(t)) {
 				return

@@ -198,11 +198,13 @@ func (t *thread) spinsInPlace() bool {
 }
 
 // crossingWaiters is the last resort for a lock without an owner: a thread that waits for another such lock may hold it.
-func (t *thread) crossingWaiters() []edge {
+func (g *graph) crossingWaiters(t *thread) []edge {
 	ownerless := func(o *thread) bool {
 		return o.wait.Kind == report.WaitLock && o.wait.Holder == 0 && o.wait.Lost == "" && o.wait.Address != 0 && o.state == asleep
 	}
-	if !ownerless(t) || len(t.wait.Releasers) > 0 {
+	// Where those who use the lock are known, a thread that is not among them does not hold it.
+	takesPart := func(e edge) bool { return !e.weak() || e.to.posture >= paused }
+	if !ownerless(t) || len(g.releasersBy(t, takesPart)) > 0 {
 		return nil
 	}
 	return edgesTo(t.process.those("ownerless", "", ownerless), report.EvidenceStill, engaged)

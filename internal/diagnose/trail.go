@@ -95,8 +95,12 @@ func (g *graph) choose(t *thread, edges []edge) bool {
 
 // mayWaitFor rules out the threads that no inferred edge leads to.
 func (t *thread) mayWaitFor(other *thread) bool {
-	sameResource := other.process == t.process && t.wait.Address != 0 && other.wait.Address == t.wait.Address && other.wait.Kind == t.wait.Kind
-	return other != t && !sameResource && other.state != idle && !other.runsOtherTest()
+	return other != t && !t.sharesResource(other) && other.state != idle && !other.runsOtherTest()
+}
+
+// sharesResource reports whether the two wait for the same thing in the same way.
+func (t *thread) sharesResource(other *thread) bool {
+	return other.process == t.process && t.wait.Address != 0 && other.wait.Address == t.wait.Address && other.wait.Kind == t.wait.Kind
 }
 
 // weigh follows an edge, and says whether its evidence is enough for what it finds.
