@@ -7,7 +7,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 hangwatch=${1:-$work/hangwatch}
 [ $# -gt 0 ] || CGO_ENABLED=0 go build -o "$hangwatch" ./cmd/hangwatch || exit
-nvcc -O2 -g -lineinfo -arch=native "$PWD/examples/gpu_stall/stall.cu" -o "$work/stall" || exit
+for source in examples/gpu_stall/stall.cu internal/gpu/cudadump/testdata/scenes.cu; do
+  nvcc -O2 -g -lineinfo -arch=native "$PWD/$source" -o "$work/$(basename "$source" .cu)" || exit
+done
 passed=0 failed=0
 
 # check NAME PATTERN... -- ARGUMENT...: the report's first screen must match every pattern.
@@ -33,6 +35,10 @@ check "spinning wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle
 check "blocking wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" block
 check "PyTorch" '^hangwatch: gpu-wait' '> read_loss +stall.py:9' -- --idle 7s -- python3 examples/gpu_stall/stall.py
 check "kernel's name" 'saw the kernel count_down' -- --idle 2s --gpu-debugger -- "$work/stall" spin
+check "dump of a hang" '^hangwatch: gpu-wait' 'has not finished reduce_tiles<int>' 'await_ticket \(scenes.cu:19\)' \
+  -- --idle 2s --gpu-dump -- "$work/scenes" straggler 7
+check "dump of a fault" '^hangwatch: gpu-fault' 'gather faulted in fetch \(scenes.cu:37\)' -- --gpu-dump -- "$work/scenes" gather 0
+check "assertion" '^hangwatch: gpu-fault' 'check_rows' 'threadIdx.x < rows' -- -- "$work/scenes" assert 0
 check "doctor" 'NVIDIA' -- doctor
 echo "$passed passed, $failed failed"
 [ "$failed" = 0 ]
