@@ -2,8 +2,8 @@ package capture
 
 import (
 	"errors"
+	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/capture/waits"
@@ -32,6 +32,16 @@ func (t *target) readRuntimes(mem *memory.Cache) {
 func (t *target) readRuntimeWaits(scene *waits.Scene, mem *memory.Cache) {
 	if t.python != nil {
 		t.readPythonWaits(scene, mem)
+	}
+	process := t.waitsProcess(mem)
+	for _, g := range t.goroutines {
+		if g.Descriptor == nil {
+			continue
+		}
+		if wait := scene.OfDescriptor(process, g.Descriptor.FD, g.Descriptor.Writing); wait != nil {
+			*g.Wait = *wait
+			g.Wait.Confirmed = false // it may have a deadline
+		}
 	}
 }
 
@@ -67,7 +77,7 @@ func (t *target) addGoroutines() {
 	}
 	for _, g := range t.goroutines {
 		if th := byInner[g.TID]; th != nil {
-			th.Goroutine = g.ID
+			th.Goroutine, th.Creator, th.Test = g.ID, g.Creator, g.Test
 			if len(th.looks) == 0 && g.Frames != nil {
 				reason, _ := t.whyNoStack(th)
 				th.looks = []look{{by: RouteProc, err: errors.New("no C frames: " + reason)}}
@@ -77,29 +87,23 @@ func (t *target) addGoroutines() {
 			}
 		}
 	}
+	t.linkGoroutines(byInner)
 	for _, g := range t.goroutines {
 		if g.System || byInner[g.TID] != nil || g.Frames == nil {
 			continue
 		}
-		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID}
-		if g.State == "waiting" {
-			parked.Wait = goroutineWait(g.WaitReason)
-		}
+		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, Creator: g.Creator, Test: g.Test, Wait: g.Wait}
 		t.addParked(parked, look{by: RouteProc, frames: g.Frames})
 	}
 }
 
-func goroutineWait(reason string) *report.Wait {
-	wait := &report.Wait{Kind: report.WaitEvent, Object: reason}
-	switch {
-	case reason == "sleep":
-		wait.Kind, wait.Timed = report.WaitSleep, true
-	case reason == "IO wait":
-		wait.Kind = report.WaitPoll
-	case strings.Contains(reason, "Mutex"):
-		wait.Kind = report.WaitLock
-	case strings.Contains(reason, "WaitGroup"):
-		wait.Kind = report.WaitJoin
+// linkGoroutines runs once the running goroutines have frames too, as one of them may hold a lock.
+func (t *target) linkGoroutines(byInner map[int]*thread) {
+	gs := slices.Clone(t.goroutines)
+	for i, g := range gs {
+		if th := byInner[g.TID]; th != nil && len(th.looks) > 0 && g.Frames == nil {
+			gs[i].Frames = th.looks[0].frames
+		}
 	}
-	return wait
+	t.guarded(func() { goroutine.Link(gs) })
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/report"
 )
 
 const (
@@ -46,8 +47,21 @@ type G struct {
 	System bool
 	// Channels are the addresses of those that it is parked on.
 	Channels []uint64
+	// Wait is nil unless it is parked. [Link] adds those who can end it.
+	Wait *report.Wait
+	// Descriptor is set while it is parked on one.
+	Descriptor *Descriptor
+	// Start is the function that it began in, and Creator the id of the goroutine that started it, or 0.
+	Start   string
+	Creator int
+	// Test is the name of the test or subtest that it was started to run.
+	Test string
 
-	stack bounds
+	process *process
+	needs   []need
+	// testSignal is the channel on which its test reports its end.
+	testSignal uint64
+	stack      bounds
 	// suspended is the stack of a running goroutine whose thread is on the system stack.
 	suspended []unwind.Frame
 }
@@ -120,7 +134,7 @@ func (p *process) steady(records []record) []G {
 		var moved []record
 		for i, before := range records {
 			switch now := p.record(before.addr); {
-			case now == before && (now.state == "running" || slices.Equal(read[i].Frames, p.frames(now))):
+			case now == before && p.sameStack(now, read[i].Frames):
 				gs = append(gs, read[i])
 			case now.state == "": // it has ended
 			case try < maxTries:
@@ -134,9 +148,17 @@ func (p *process) steady(records []record) []G {
 	return gs
 }
 
+func (p *process) sameStack(r record, frames []unwind.Frame) bool {
+	return r.state == "running" || slices.Equal(frames, p.frames(r))
+}
+
 func (p *process) withoutStack(r record) G {
 	start := p.functionAt(r.start)
-	g := G{ID: int(r.id), State: r.state, TID: r.tid, stack: r.stack}
+	g := G{ID: int(r.id), State: r.state, TID: r.tid, Start: start, stack: r.stack, process: p}
+	if p.g.creator != 0 {
+		g.Creator = int(p.word(r.addr + p.g.creator))
+	}
+	p.readTest(&g)
 	g.System = inRuntime(start) && !hostsProgram(start)
 	if r.state == "waiting" {
 		g.WaitReason = p.waitReason(r.reason)
@@ -160,6 +182,9 @@ func (p *process) goroutine(r record) G {
 		g.Frames, g.System = nil, true
 	case start != "runtime.main" && hostsProgram(start) && len(g.Frames) > 0:
 		g.System = !slices.ContainsFunc(g.Frames, func(f unwind.Frame) bool { return !inRuntime(p.functionAt(f.PC - 1)) })
+	}
+	if r.state == "waiting" && !g.System {
+		p.readWait(&g, r)
 	}
 	return g
 }

@@ -9,11 +9,13 @@ import (
 // A layout holds the offsets of the fields that are read.
 type layout struct {
 	g struct {
-		low, high, m, sp, pc, self, syscallSP, syscallPC uint64
-		status, id, reason, turns, start, waiting        uint64
+		low, high, m, sp, pc, self, syscallSP, syscallPC   uint64
+		status, id, reason, turns, start, waiting, creator uint64
 	}
-	m     struct{ tid, current, vdsoSP, vdsoPC uint64 }
-	sudog struct{ g, next, channel uint64 }
+	m struct{ tid, current, vdsoSP, vdsoPC uint64 }
+	// sudog.next leads to the goroutine's next channel, and sudog.link to the next waiter.
+	sudog   struct{ g, next, link, elem, channel uint64 }
+	channel struct{ element, receivers uint64 }
 }
 
 // Offsets in the descriptors that package reflect reads, unchanged since Go 1.19.
@@ -93,9 +95,17 @@ func (p *process) readLayout(g uint64) (err error) {
 		{m, "vdsoPC", &p.m.vdsoPC},
 		{sudog, "g", &p.sudog.g},
 		{sudog, "waitlink", &p.sudog.next},
+		{sudog, "next", &p.sudog.link},
+		{sudog, "elem", &p.sudog.elem},
 		{sudog, "c", &p.sudog.channel},
 	} {
 		*want.offset = find(want.typ, want.path).offset
+	}
+	p.g.creator = known[g]["parentGoid"].offset // from Go 1.21
+	// From Go 1.26 on, a sudog's pointer to its channel has no type. Go 1.23 added a timer before these fields.
+	p.channel.element, p.channel.receivers = 40, 64
+	if fields := p.fields(p.word(known[sudog]["c"].typ + pointerElem)); fields["recvq"].typ != 0 {
+		p.channel.element, p.channel.receivers = fields["elemtype"].offset, fields["recvq"].offset
 	}
 	return err
 }

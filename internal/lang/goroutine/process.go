@@ -18,10 +18,17 @@ type process struct {
 
 	all, count uint64 // the array and the length of runtime.allgs
 	reasons    uint64 // runtime.waitReasonStrings, or 0
+
+	// The rest is read when it is first needed.
+	heap  heap
+	test  *testLayout
+	names map[uint64]string // of functions, by an address in them
+	facts map[uint64]*facts // by a function's entry
+	lines map[uint64][]int
 }
 
 func newProcess(space *module.Space, mem *memory.Cache, exe *module.Module) (*process, error) {
-	p := &process{space: space, mem: mem, exe: exe}
+	p := &process{space: space, mem: mem, exe: exe, names: map[uint64]string{}, facts: map[uint64]*facts{}, lines: map[uint64][]int{}}
 	// malg allocates a g, so it refers to that type.
 	descriptor := p.usedBy("runtime.malg", func(addr uint64) bool { return p.fields(addr)["goid"].typ != 0 })
 	if descriptor == 0 {
@@ -94,12 +101,16 @@ func (p *process) waitReason(code byte) string {
 }
 
 // functionAt returns the name of the Go function that holds pc, or "".
-func (p *process) functionAt(pc uint64) (name string) {
-	_ = memory.Guard(func() {
-		if fn, ok := p.exe.File.Go().Find(pc - p.exe.Bias); ok {
-			name = fn.Name()
-		}
-	})
+func (p *process) functionAt(pc uint64) string {
+	name, known := p.names[pc]
+	if !known {
+		_ = memory.Guard(func() {
+			if fn, ok := p.exe.File.Go().Find(pc - p.exe.Bias); ok {
+				name = fn.Name()
+			}
+		})
+		p.names[pc] = name
+	}
 	return name
 }
 

@@ -18,8 +18,8 @@ func references(machine elf.Machine, code []byte, entry uint64) []uint64 {
 func amd64References(code []byte, entry uint64) (addrs []uint64) {
 	const store, load, lea, length = 0x89, 0x8b, 0x8d, 6
 	for i := 0; i+length <= len(code); i++ {
-		opcode, relative := code[i], code[i+1]&0xc7 == 5
-		if relative && (opcode == store || opcode == load || opcode == lea) {
+		moves := code[i] == store || code[i] == load || code[i] == lea
+		if relative := code[i+1]&0xc7 == 5; moves && relative {
 			distance := int32(binary.LittleEndian.Uint32(code[i+2:]))
 			addrs = append(addrs, entry+uint64(i+length)+uint64(distance))
 		}
@@ -44,4 +44,53 @@ func arm64References(code []byte, entry uint64) (addrs []uint64) {
 		}
 	}
 	return addrs
+}
+
+// A call is a direct call, by its target and the address after it.
+type call struct{ target, next uint64 }
+
+// calls returns the direct calls in machine code at entry. Some are false; callers check each target.
+func calls(machine elf.Machine, code []byte, entry uint64) (found []call) {
+	if machine == elf.EM_AARCH64 {
+		for i := 0; i+4 <= len(code); i += 4 {
+			if word := binary.LittleEndian.Uint32(code[i:]); word>>26 == 0x25 { // BL
+				found = append(found, call{entry + uint64(i) + uint64(int32(word<<6)>>4), entry + uint64(i+4)})
+			}
+		}
+		return found
+	}
+	const opcode, length = 0xe8, 5
+	for i := 0; i+length <= len(code); i++ {
+		if next := entry + uint64(i+length); code[i] == opcode {
+			found = append(found, call{next + uint64(int32(binary.LittleEndian.Uint32(code[i+1:]))), next})
+		}
+	}
+	return found
+}
+
+// fieldLoads returns the offsets at which machine code loads a word through a pointer other than the stack's.
+func fieldLoads(machine elf.Machine, code []byte) (offsets []uint64) {
+	if machine == elf.EM_AARCH64 {
+		const stackPointer = 31
+		for i := 0; i+4 <= len(code); i += 4 {
+			if word := binary.LittleEndian.Uint32(code[i:]); word&0xffc00000 == 0xf9400000 && word>>5&31 != stackPointer { // LDR
+				offsets = append(offsets, 8*uint64(word>>10&0xfff))
+			}
+		}
+		return offsets
+	}
+	const widePrefix, load, indexed, relative = 0x48, 0x8b, 4, 5
+	for i := 0; i+7 <= len(code); i++ {
+		mode, base := code[i+2]>>6, code[i+2]&7
+		switch {
+		case code[i]&0xf8 != widePrefix || code[i+1] != load || base == indexed:
+		case mode == 0 && base != relative:
+			offsets = append(offsets, 0)
+		case mode == 1:
+			offsets = append(offsets, uint64(code[i+3]))
+		case mode == 2:
+			offsets = append(offsets, uint64(binary.LittleEndian.Uint32(code[i+3:])))
+		}
+	}
+	return offsets
 }

@@ -1,0 +1,186 @@
+package goroutine
+
+import (
+	"slices"
+	"strings"
+)
+
+// A frameView is one frame of a goroutine that is examined.
+type frameView struct {
+	*facts
+	pc    uint64
+	words []uint64
+	// waits marks the frame whose call is the goroutine's wait.
+	waits bool
+}
+
+// examine offers a goroutine for every wait that it may be able to end.
+func (l *linker) examine(g *G) {
+	// A writer that waits for the readers to leave already keeps out all others.
+	for _, n := range g.needs {
+		if n.ends == actReadUnlock {
+			l.add(g, need{n.addr, actUnlock}, exact)
+		}
+	}
+	var steps []step
+	var words []uint64
+	first := l.runtimeDepth(g)
+	for i := first; i < min(len(g.Frames), first+maxLinkedFrames); i++ {
+		f := frameView{facts: l.factsAt(g.Frames[i].PC - 1), pc: g.Frames[i].PC, waits: i == first && len(g.needs) > 0}
+		if inRuntime(f.name) || strings.HasPrefix(f.name, "testing.") {
+			continue
+		}
+		f.words = l.frameWords(g, i)
+		l.budget -= len(f.words)
+		if f.name == "sync.(*Once).doSlow" {
+			l.offerOnce(g, f)
+		}
+		deferred, explained := l.deferredCalls(g, f)
+		l.offerLocks(g, f, actLock, actUnlock, explained[actUnlock])
+		l.offerLocks(g, f, actReadLock, actReadUnlock, explained[actReadUnlock])
+		// The call that it is parked in does nothing for others.
+		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool { return s.pc == f.pc })
+		steps, words = slices.Concat(steps, deferred, pending), append(words, f.words...)
+	}
+	l.offerSteps(g, steps, words)
+}
+
+func (l *linker) offerOnce(g *G, f frameView) {
+	for _, word := range f.words {
+		if ends, wanted := l.wanted[word]; wanted && ends == 0 {
+			l.add(g, need{addr: word}, exact)
+		}
+	}
+}
+
+// deferredCalls finds the closures that defer statements have left in a frame. That of a plain
+// call, such as mu.Unlock(), holds the operand, and is offered and counted. Of others it returns the steps.
+func (l *linker) deferredCalls(g *G, f frameView) (steps []step, explained map[action]int) {
+	for i, word := range f.words {
+		if word < lowestAddress || !l.isEntry(word) {
+			continue
+		}
+		closure := l.factsAt(word)
+		if i+1 == len(f.words) || !l.wrapsCall(closure, f.words[i+1]) {
+			steps = append(steps, l.futureSteps(closure)...)
+			continue
+		}
+		act := closure.steps[0].action
+		// The slot keeps an earlier call's closure until the defer statement is reached.
+		if at := l.linesAt(f.pc - 1); len(at) > 0 && closure.steps[0].lines[0] >= at[0] && act&(actUnlock|actReadUnlock) != 0 {
+			continue
+		}
+		if explained == nil {
+			explained = map[action]int{}
+		}
+		explained[act]++
+		l.offer(g, f.words[i+1], act, exact)
+	}
+	return steps, explained
+}
+
+// wrapsCall reports whether a closure only makes one call, on the first word that it has captured.
+// Go 1.21 names the closures that the compiler makes like any other.
+func (l *linker) wrapsCall(closure *facts, captured uint64) bool {
+	byCompiler := strings.Contains(closure.name, ".deferwrap")
+	return len(closure.steps) == 1 && (byCompiler || l.wanted[captured]&closure.steps[0].action != 0)
+}
+
+// offerLocks offers the locks that a frame has taken and not released, apart from so many that its deferred calls explain.
+func (l *linker) offerLocks(g *G, f frameView, lock, unlock action, explained int) {
+	if len(f.steps) == 0 {
+		return
+	}
+	at := l.linesAt(f.pc - 1)
+	for _, s := range f.steps {
+		for _, global := range s.globals {
+			named := func(s step) bool { return slices.Contains(s.globals, global) }
+			if s.action == lock && l.wanted[global] != 0 && len(f.openSections(at, lock, unlock, named)) > 0 {
+				l.offer(g, global, unlock, exact)
+			}
+		}
+	}
+	open := f.openSections(at, lock, unlock, func(step) bool { return true })
+	open = slices.DeleteFunc(open, func(s step) bool { return slices.ContainsFunc(s.globals, l.isGlobalLock) })
+	if len(open) <= explained {
+		return
+	}
+	words := f.words
+	for _, global := range f.globals {
+		words = append(slices.Clip(words), l.word(global))
+	}
+	for _, word := range words {
+		for _, r := range l.reach(word, 1) {
+			if f.waits && g.needs[0].addr == r.addr {
+				r.nearness = ownFrame
+			}
+			l.offer(g, r.addr, unlock, r.nearness)
+		}
+	}
+}
+
+// isGlobalLock tells the address of a lock from that of a pointer to the object that has it.
+func (l *linker) isGlobalLock(addr uint64) bool {
+	_, mapped := l.space.Find(addr)
+	return mapped && l.objectAt(l.word(addr)).size == 0
+}
+
+// futureSteps returns what a function and those that it calls do to channels, wait groups and conditions.
+func (l *linker) futureSteps(f *facts) []step {
+	steps, known := l.future[f]
+	if known {
+		return steps
+	}
+	level, seen := []*facts{f}, map[*facts]bool{f: true}
+	for depth := 0; len(level) > 0; depth++ {
+		var next []*facts
+		for _, caller := range level {
+			steps = append(steps, caller.steps...)
+			for _, entry := range caller.callees {
+				if depth == maxCallDepth || len(seen) > maxCallees {
+					break
+				}
+				if callee := l.factsAt(entry); !seen[callee] && !strings.HasPrefix(callee.name, "testing.") {
+					seen[callee], next = true, append(next, callee)
+				}
+			}
+		}
+		level = next
+	}
+	steps = slices.DeleteFunc(steps, func(s step) bool { return s.action&(actSend|actReceive|actDone|actSignal) == 0 })
+	l.future[f] = steps
+	return steps
+}
+
+// offerSteps offers the resources that a goroutine's words lead to, for the steps that it may yet take.
+func (l *linker) offerSteps(g *G, steps []step, words []uint64) {
+	var possible action
+	byField := map[uint64]action{}
+	for _, s := range steps {
+		possible |= s.action
+		l.budget -= len(s.fields) + len(s.globals)
+		for _, field := range s.fields {
+			byField[field] |= s.action
+		}
+		for _, global := range s.globals {
+			l.offer(g, global, s.action, exact)
+			l.offer(g, l.word(global), s.action, exact)
+			if l.objectAt(l.word(global)).size > 0 {
+				words = append(words, l.word(global))
+			}
+		}
+	}
+	if possible == 0 {
+		return
+	}
+	for _, word := range words {
+		for _, r := range l.reach(word, 2) {
+			// Every method of a type can reach all its channels, but each uses only some.
+			actions := possible
+			if r.nearness == indirect {
+				actions = possible&^(actSend|actReceive) | byField[r.field]
+			}
+			l.offer(g, r.addr, actions, r.nearness)
+		}
+	}
+}
