@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -173,7 +174,7 @@ func standingText(k report.Kernel) string {
 func devicePlace(frames []report.Frame) string {
 	name := func(f report.Frame) string {
 		if f.Line == 0 {
-			return f.ShortName()
+			return cmp.Or(f.ShortName(), "code without a name")
 		}
 		return strings.TrimSpace(fmt.Sprintf("%s (%s:%d)", f.ShortName(), path.Base(f.File), f.Line))
 	}
