@@ -2,8 +2,11 @@ package output
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/hangwatch/hangwatch/report"
 )
 
 const (
@@ -17,6 +20,8 @@ const (
 	// goFrame starts the lines that a test binary prints for test2json.
 	goFrame = "\x16"
 )
+
+var goOutcomes = map[string]report.TestOutcome{goPass: report.TestPassed, goFail: report.TestFailed, goSkip: report.TestSkipped}
 
 // readGoTest reads go test -v and -json, and a test binary under -test.v=test2json.
 func (t *tests) readGoTest(line string, now time.Time) bool {
@@ -36,16 +41,25 @@ func (t *tests) readGoTest(line string, now time.Time) bool {
 	}
 
 	mark, name := cutGoMark(line)
-	if name == "" || mark != goRun && t.owner != goTest || !t.claim(goTest) {
+	id := scope + name
+	// Without -v, failures are told of tests that were never announced.
+	if outcome, ends := goOutcomes[mark]; ends && slices.Contains([]harness{goTest, noHarness}, t.owner) {
+		if took, timed := statedTime(line); timed {
+			t.results.add(id, outcome, took)
+		}
+	}
+	isOurs := mark == goRun || t.owner == goTest
+	if name == "" || !isOurs || !t.claim(goTest) {
 		return false
 	}
-	id := scope + name
 	switch mark {
 	case goRun:
 		// Whatever ran in sequence before it has ended; before a top-level test, everything has.
 		topLevel := !strings.Contains(name, "/")
 		t.endAll(func(other test) bool {
-			return inScope(other) && !isSubtest(id, other.id) && (topLevel || !other.parallel && sameRoot(name, other.name))
+			ranBefore := !other.parallel && sameRoot(name, other.name)
+			hasEnded := topLevel || ranBefore
+			return inScope(other) && !isSubtest(id, other.id) && hasEnded
 		})
 		t.start(id, name, now)
 	case goContinue:
@@ -82,7 +96,8 @@ func (t *tests) endGoTests(id string, now time.Time, ended func(test) bool) {
 
 func (t *tests) parentOf(id string) (parent *test) {
 	for i := range t.running {
-		if above := &t.running[i]; isSubtest(id, above.id) && (parent == nil || len(above.id) > len(parent.id)) {
+		above := &t.running[i]
+		if isNearer := parent == nil || len(above.id) > len(parent.id); isNearer && isSubtest(id, above.id) {
 			parent = above
 		}
 	}
@@ -94,7 +109,8 @@ func (t *tests) parentOf(id string) (parent *test) {
 func cutGoMark(line string) (mark, name string) {
 	for _, mark := range [...]string{goRun, goPause, goContinue, goName, goPass, goFail, goSkip} {
 		before, rest, ok := strings.Cut(line, mark)
-		if !ok || mark[0] == '=' && strings.HasPrefix(before, "    ") {
+		isLogged := mark[0] == '=' && strings.HasPrefix(before, "    ")
+		if !ok || isLogged {
 			continue
 		}
 		name, _, _ = strings.Cut(strings.TrimSpace(rest), " ")

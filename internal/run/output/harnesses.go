@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 	"time"
+
+	"github.com/hangwatch/hangwatch/report"
 )
 
 const (
@@ -12,11 +14,12 @@ const (
 	googleTestFailed = "[  FAILED  ] "
 	googleTestSkip   = "[  SKIPPED ] "
 	googleTestRule   = "[==========] "
+	catch2Failed     = `<OverallResult success="false"`
 )
 
 var harnessKeywords = [...]string{
 	"[ RUN  ", "  OK ] ", googleTestRule, // four spaces in a keyword would make every indented line a suspect
-	"<TestCase name=", "</TestCase>", "##teamcity[test",
+	"<TestCase name=", "</TestCase>", catch2Failed, "##teamcity[test",
 	"    Start ", " Test #", " Test  ", " MemCheck ", "% tests passed", "Test project ",
 	".py::te", "scheduling tests via", " ======", "PASSED ", "PASSED\n", "PASSED\r", "PASSED\x1b", "FAILED ", "FAILED\n", "FAILED\r", "FAILED\x1b",
 	"SKIPPED", " XFAIL ", " XPASS ", "%] ERROR ", "ERROR\x1b[0m ", " RERUN ",
@@ -26,14 +29,17 @@ var harnessKeywords = [...]string{
 // read takes a finished line that may start or end a test.
 func (t *tests) read(line string, now time.Time) {
 	if len(line) <= 4*maxName {
-		_ = t.readCTest(line, now) || t.readPytest(line, now) || t.readGoTest(line, now) || t.readGoogleTest(line, now) || t.readCatch2(line, now)
+		_ = t.readCTest(line, now) || t.readPytestSummary(line) || t.readPytest(line, now) ||
+			t.readGoTest(line, now) || t.readGoogleTest(line, now) || t.readCatch2(line, now)
 	}
 }
 
 // caresForUnfinished reports whether the line may be from a harness that leaves lines open while a test runs.
 func (t *tests) caresForUnfinished(line []byte) bool {
-	return len(line) > 0 && len(line) <= 4*maxName &&
-		(t.owner == pytest || t.owner == catch2 || bytes.Contains(line, []byte(".py::")) || bytes.Contains(line, []byte("<TestCase ")))
+	if len(line) == 0 || len(line) > 4*maxName {
+		return false
+	}
+	return t.owner == pytest || t.owner == catch2 || bytes.Contains(line, []byte(".py::")) || bytes.Contains(line, []byte("<TestCase "))
 }
 
 // readUnfinished may see a line many times, and [tests.read] will see it again.
@@ -49,13 +55,22 @@ func (t *tests) readGoogleTest(line string, now time.Time) bool {
 		}
 		return true
 	}
-	if t.owner != googleTest {
+	if t.owner != googleTest && t.owner != noHarness { // --gtest_brief tells only of failures
 		return false
 	}
-	for _, mark := range [...]string{googleTestOK, googleTestFailed, googleTestSkip} {
-		if _, rest, ok := strings.Cut(line, mark); ok {
+	for _, end := range [...]struct {
+		mark    string
+		outcome report.TestOutcome
+	}{{googleTestOK, report.TestPassed}, {googleTestFailed, report.TestFailed}, {googleTestSkip, report.TestSkipped}} {
+		if _, rest, ok := strings.Cut(line, end.mark); ok {
 			name, _, _ := strings.Cut(rest, " ")
-			if running := t.find(strings.TrimSuffix(name, ",")); running != nil {
+			name = strings.TrimSuffix(name, ",")
+			running := t.find(name)
+			// The lists at the end repeat the marks, with counts and without times.
+			if took, timed := statedTime(rest); running != nil || timed {
+				t.results.add(name, end.outcome, took)
+			}
+			if running != nil {
 				if running.ranks--; running.ranks == 0 {
 					t.end(running.id)
 				}
@@ -81,7 +96,16 @@ func (t *tests) readCatch2(line string, now time.Time) bool {
 	switch {
 	case name != "" && t.claim(catch2):
 		t.startAlone(name, now)
-	case t.owner == catch2 && containsAny(line, []string{"</TestCase>", "##teamcity[testFinished "}):
+	case t.owner != catch2 || len(t.running) == 0:
+		return false
+	case containsAny(line, []string{catch2Failed, "##teamcity[testFailed "}):
+		t.running[0].failed = true
+	case containsAny(line, []string{"</TestCase>", "##teamcity[testFinished "}):
+		outcome := report.TestPassed
+		if t.running[0].failed {
+			outcome = report.TestFailed
+		}
+		t.finish(t.running[0].id, outcome, now)
 		t.release()
 	default:
 		return false
@@ -95,6 +119,7 @@ func (t *tests) readCTest(line string, now time.Time) bool {
 		if t.claim(ctest) {
 			t.end(number)
 			t.start(number, name, now)
+			t.results.retry(name)
 		}
 		return true
 	}
@@ -102,7 +127,7 @@ func (t *tests) readCTest(line string, now time.Time) bool {
 		return false
 	}
 	if number, ok := parseCTestEnd(line); ok {
-		t.end(number)
+		t.finish(number, ctestOutcome(line), now)
 		return true
 	}
 	if strings.HasPrefix(line, "Test project ") || strings.HasPrefix(line[digits(line):], "% tests passed") {
@@ -130,6 +155,16 @@ func parseCTestEnd(line string) (number string, ok bool) {
 	}
 	n := digits(rest)
 	return rest[:n], n > 0 && strings.HasPrefix(rest[n:], ": ")
+}
+
+func ctestOutcome(line string) report.TestOutcome {
+	switch {
+	case containsAny(line, []string{"***Skipped", "***Not Run (Disabled)"}):
+		return report.TestSkipped
+	case strings.Contains(line, "   Passed ") && !strings.Contains(line, "***"):
+		return report.TestPassed
+	}
+	return report.TestFailed
 }
 
 // withoutTestNames removes from a line the names of tests, which may well spell out a fault.

@@ -33,6 +33,10 @@ var harnessCases = []struct{ running, text string }{
 
 	{"t/a.py::test_b", "t/a.py::test_b "},
 	{"", "t/a.py::test_b"},
+	{"my tests/a b.py::test_b", "my tests/a b.py::test_a PASSED [ 50%]\nmy tests/a b.py::test_b "},
+	{"", "my tests/a.py::test_b PASSED [100%]\n"},
+	{"", "scheduling tests via LoadScheduling\nmy tests/a.py::test_a \n[gw0] [100%] PASSED my tests/a.py::test_a \n"},
+	{"", "FAILED a.py::test_b - assert 0\n"},
 	{"a.py::T::test_b[x [1] y]", "a.py::T::test_b[x [1] y] "},
 	{"a.py::test_b[x y]", "a.py::test_a \x1b[32mPASSED\x1b[0m\x1b[32m [ 50%]\x1b[0m\r\na.py::test_b[x y] "},
 	{"", "a.py::test_b SKIPPED (no GPU)     [100%]\n"},

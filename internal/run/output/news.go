@@ -1,7 +1,6 @@
 package output
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -18,7 +17,6 @@ const (
 
 // news tells output that gets somewhere from output that only repeats itself.
 type news struct {
-	pattern *regexp.Regexp
 	recent  [recentLines]string
 	next    int
 	moments []report.Seconds
@@ -71,7 +69,7 @@ func (n *news) announce(at report.Seconds) {
 }
 
 func (n *news) progress() report.Progress {
-	return report.Progress{Watched: true, News: slices.Clone(n.moments), Repeats: n.repeats}
+	return report.Progress{Watched: true, News: slices.Clone(n.moments), Repeats: n.repeats, Trend: n.trend()}
 }
 
 // gist removes from the timeless form of text what changes without progress:
@@ -105,7 +103,8 @@ func gist(text, key string) string {
 
 func withoutSpinnerGlyph(r rune) rune {
 	const braille, lastBraille, circles, lastCircle = '⠀', '⣿', '◐', '◓'
-	if braille <= r && r <= lastBraille || circles <= r && r <= lastCircle {
+	isBraille, isCircle := braille <= r && r <= lastBraille, circles <= r && r <= lastCircle
+	if isBraille || isCircle {
 		return -1
 	}
 	return r

@@ -106,7 +106,8 @@ func TestNewsIsSpacedAndRepeatsAreCounted(t *testing.T) {
 		stream.Scan(fmt.Appendf(nil, "step %d\n", i), epoch.Add(time.Duration(i)*time.Millisecond))
 	}
 	stream.Scan([]byte("step 24\r\nstep 23\r\n"), second(1))
-	assert.Equal(t, report.Progress{Watched: true, LastOutput: 1, News: []report.Seconds{0, 0.01, 0.02}, Repeats: 2}, s.Summary().Progress)
+	assert.Equal(t, report.Progress{Watched: true, LastOutput: 1, News: []report.Seconds{0, 0.01, 0.02}, Repeats: 2, Trend: report.TrendRising},
+		s.Summary().Progress)
 }
 
 func TestNewsInAFlood(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/hangwatch/hangwatch/report"
 )
 
 var pytestOutcomes = [...]string{"PASSED", "FAILED", "SKIPPED", "XFAIL", "XPASS", "RERUN", "ERROR"}
@@ -12,6 +14,9 @@ var pytestOutcomes = [...]string{"PASSED", "FAILED", "SKIPPED", "XFAIL", "XPASS"
 // outcome on the same line or, under xdist, as "[gw0] [ 50%] PASSED NODEID".
 func (t *tests) readPytest(line string, now time.Time) bool {
 	before, id, after, named := cutNodeID(line)
+	if named && startsPath(before) && endsNodeID(after) {
+		before, id = "", before+id
+	}
 	switch {
 	case strings.HasPrefix(line, "scheduling tests via "):
 		if t.claim(pytest) {
@@ -23,23 +28,71 @@ func (t *tests) readPytest(line string, now time.Time) bool {
 		}
 		if t.xdist {
 			t.start(id, id, now)
-		} else if t.startAlone(id, now); statesOutcome(after) {
-			t.end(id)
+		} else if t.startAlone(id, now); statedOutcome(after) != "" {
+			t.finishPytest(id, statedOutcome(after), now)
 		}
 	case t.owner != pytest:
 		return false
 	case named && strings.HasPrefix(line, "[gw"):
 		t.xdist = true
 		if strings.HasPrefix(after, " ") { // else the name may be unfinished
-			t.end(id)
+			word, folders, _ := strings.Cut(strings.TrimLeft(before[len("[gw"):], "0123456789[]%/ "), " ")
+			if t.find(folders+id) != nil {
+				id = folders + id
+			}
+			t.finishPytest(id, word, now)
 		}
 	case strings.HasPrefix(line, "=") && strings.HasSuffix(line, "==") && strings.Contains(line, " ="):
 		t.readPytestHeading(strings.Trim(line, "= "))
-	case !t.xdist && strings.TrimSpace(line) != "ERROR" && statesOutcome(line): // a log line may have got that far
-		t.endAll(func(test) bool { return true })
+	case !t.xdist && strings.TrimSpace(line) != "ERROR" && statedOutcome(line) != "": // a log line may have got that far
+		if len(t.running) > 0 {
+			t.finishPytest(t.running[0].id, statedOutcome(line), now)
+		}
 	default:
 		return false
 	}
+	return true
+}
+
+// startsPath reports whether the words before a node id may be the start of its path.
+func startsPath(before string) bool {
+	first, _, _ := strings.Cut(before, " ")
+	return first != "" && !strings.ContainsAny(before, ":[") && !slices.Contains(pytestOutcomes[:], first)
+}
+
+// endsNodeID reports whether nothing follows a node id but what pytest itself prints there.
+func endsNodeID(after string) bool {
+	first, _, _ := strings.Cut(strings.TrimSpace(after), " ")
+	return strings.HasPrefix(after, " ") && slices.ContainsFunc(pytestOutcomes[:], func(word string) bool { return strings.HasPrefix(word, first) })
+}
+
+func (t *tests) finishPytest(id, word string, now time.Time) {
+	switch word {
+	case "PASSED", "XPASS":
+		t.finish(id, report.TestPassed, now)
+	case "SKIPPED", "XFAIL":
+		t.finish(id, report.TestSkipped, now)
+	case "FAILED", "ERROR":
+		t.results.add(id, report.TestFailed, 0) // under xdist a teardown fails after its test has ended
+		t.finish(id, report.TestFailed, now)
+	default:
+		t.end(id)
+	}
+}
+
+// readPytestSummary reads "FAILED NODEID - MESSAGE", which is all that a quiet pytest says of a test by name.
+func (t *tests) readPytestSummary(line string) bool {
+	word, rest, _ := strings.Cut(line, " ")
+	isListed := word == "FAILED" || word == "ERROR"
+	isPytests := t.owner == pytest || t.owner == noHarness
+	if !isListed || !isPytests || len(t.running) > 0 {
+		return false
+	}
+	folders, id, _, named := cutNodeID(rest)
+	if !named || strings.ContainsAny(folders, ":[") {
+		return false
+	}
+	t.results.add(folders+id, report.TestFailed, 0)
 	return true
 }
 
@@ -53,8 +106,8 @@ func (t *tests) readPytestHeading(title string) {
 	}
 }
 
-// statesOutcome reports whether text ends in an outcome, its reason and the progress aside.
-func statesOutcome(text string) bool {
+// statedOutcome returns the outcome in which text ends, its reason and the progress aside, or "".
+func statedOutcome(text string) string {
 	text = strings.TrimSpace(text)
 	first, _, _ := strings.Cut(text, " ")
 	if i := strings.LastIndexByte(text, '['); i >= 0 && strings.Trim(text[i:], "[] 0123456789%/") == "" {
@@ -63,10 +116,17 @@ func statesOutcome(text string) bool {
 	if i := strings.Index(text, " ("); i >= 0 && strings.HasSuffix(text, ")") {
 		text = text[:i]
 	}
-	return slices.ContainsFunc(pytestOutcomes[:], func(outcome string) bool {
+	for _, outcome := range pytestOutcomes {
 		// ERROR is also a level in the log of a test that goes on.
-		return text == outcome || outcome != "ERROR" && (first == outcome || strings.HasSuffix(text, outcome))
-	})
+		amidOutput := first == outcome || strings.HasSuffix(text, outcome)
+		if outcome == "ERROR" {
+			amidOutput = false
+		}
+		if text == outcome || amidOutput {
+			return outcome
+		}
+	}
+	return ""
 }
 
 // cutNodeID splits a line around the first "FILE.py::TEST[PARAMETERS]", whose parameters may hold spaces.

@@ -7,7 +7,6 @@
 package output
 
 import (
-	"regexp"
 	"sync"
 	"time"
 
@@ -28,6 +27,7 @@ type Scanner struct {
 	faults     faults
 	tests      tests
 	masks      masks
+	chosen     chosen
 }
 
 // A Summary is what the output has said so far.
@@ -58,21 +58,16 @@ func (s *Scanner) SetTail(lines int) {
 	s.tail.limit = max(lines, 1)
 }
 
-// SetProgress makes only the lines that match count as progress; nil means all. Call it before any output.
-func (s *Scanner) SetProgress(pattern *regexp.Regexp) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.news.pattern = pattern
-}
-
 // A Stream is one of the command's outputs, with its own unfinished line.
 type Stream struct {
 	scanner *Scanner
 	// unmatched is the unfinished line as it came, not yet searched for keywords.
 	unmatched []byte
-	line      screenLine
-	backlog   backlog
-	lastAt    time.Time
+	// unchosen is its start, for the pattern of progress.
+	unchosen string
+	line     screenLine
+	backlog  backlog
+	lastAt   time.Time
 }
 
 // Stream adds a stream.
@@ -102,6 +97,7 @@ func (st *Stream) Scan(p []byte, now time.Time) {
 	st.lastAt = now
 	st.match(p)
 	st.follow(p)
+	st.choose(p)
 	if s.tests.update() {
 		select {
 		case s.testChanged <- struct{}{}:
@@ -126,7 +122,7 @@ func (s *Scanner) Summary() Summary {
 		}
 	}
 
-	summary := Summary{Tail: tail.lines(), Progress: s.news.progress()}
+	summary := Summary{Tail: tail.lines(), Progress: s.progress()}
 	if !s.lastOutput.IsZero() {
 		summary.Progress.LastOutput = s.since(s.lastOutput)
 	}

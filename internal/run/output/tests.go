@@ -29,6 +29,10 @@ type tests struct {
 	// xdist says that pytest runs several tests at once.
 	xdist bool
 
+	// announced says that any test has started.
+	announced bool
+	results   results
+
 	changed bool
 	longest announced
 }
@@ -46,6 +50,8 @@ type test struct {
 	ranks int
 	// parallel marks a Go test that runs beside its siblings.
 	parallel bool
+	// failed says that a failure was told before the end.
+	failed bool
 }
 
 // claim makes h the owner, unless its output comes from inside another harness.
@@ -54,7 +60,8 @@ func (t *tests) claim(h harness) bool {
 		return true
 	}
 	// pytest and CTest also replay the output of a failed test after its end.
-	if t.owner == pytest || t.owner == ctest || t.owner == goTest && len(t.running) > 0 {
+	inGoTest := t.owner == goTest && len(t.running) > 0
+	if t.owner == pytest || t.owner == ctest || inGoTest {
 		return false
 	}
 	t.release()
@@ -79,6 +86,7 @@ func (t *tests) start(id, name string, now time.Time) *test {
 	if running := t.find(id); running != nil {
 		return running
 	}
+	t.announced = true
 	if len(t.running) == maxRunning {
 		t.running = slices.Delete(t.running, 0, 1)
 	}
