@@ -16,14 +16,20 @@ type junitCase struct {
 	elapsed Seconds
 	// kind is empty for a pass.
 	kind, message, body string
+	// skipped says why there is no result.
+	skipped string
 }
 
-// WriteJUnit writes the report as JUnit XML: one test case, or one for each of [Report.Runs].
+// WriteJUnit writes the report as JUnit XML: a test case for each of [Report.Runs] or
+// of [Report.Tests], and one for the command if it failed or has no others.
 func (r *Report) WriteJUnit(w io.Writer) error {
-	cases, failures := r.junitCases(), 0
+	cases, failures, skipped := r.junitCases(), 0, 0
 	for _, c := range cases {
 		if c.kind != "" {
 			failures++
+		}
+		if c.skipped != "" {
+			skipped++
 		}
 	}
 	class := "hangwatch"
@@ -34,7 +40,7 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	m := newMarkup(w)
 	m.printf(`<?xml version="1.0" encoding="UTF-8"?>` + "\n")
 	m.printf(`<testsuites name="hangwatch" tests="%d" failures="%d" errors="0" time="%.3f">`+"\n", len(cases), failures, r.Elapsed)
-	m.printf(`  <testsuite name="%s" tests="%d" failures="%d" errors="0" skipped="0" time="%.3f"`, class, len(cases), failures, r.Elapsed)
+	m.printf(`  <testsuite name="%s" tests="%d" failures="%d" errors="0" skipped="%d" time="%.3f"`, class, len(cases), failures, skipped, r.Elapsed)
 	if !r.Started.IsZero() {
 		m.printf(` timestamp="%s"`, r.Started.UTC().Format("2006-01-02T15:04:05"))
 	}
@@ -44,6 +50,10 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	m.printf(">\n")
 	for _, c := range cases {
 		m.printf(`    <testcase name="%s" classname="%s" time="%.3f"`, c.name, class, c.elapsed)
+		if c.skipped != "" {
+			m.printf(">\n      <skipped message=\"%s\"/>\n    </testcase>\n", c.skipped)
+			continue
+		}
 		if c.kind == "" {
 			m.printf("/>\n")
 			continue
@@ -60,14 +70,7 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 func (r *Report) junitCases() []junitCase {
 	name := cmp.Or(r.Test, strings.Join(r.Command, " "), "hangwatch")
 	if len(r.Runs) == 0 {
-		if r.Rank != nil { // readers keep only one of the cases with the same name
-			name += " (rank " + strconv.Itoa(*r.Rank) + ")"
-		}
-		c := junitCase{name: name, elapsed: r.Elapsed}
-		if r.Failed() {
-			c.kind, c.message, c.body = r.failureKind(), r.Headline(), r.Text()
-		}
-		return []junitCase{c}
+		return r.junitTests(name)
 	}
 
 	firstLike := map[string]Run{}
@@ -92,6 +95,37 @@ func (r *Report) junitCases() []junitCase {
 			c.kind = cmp.Or(string(run.Outcome), "failed")
 			c.message = "hangwatch: " + c.kind + " with status " + strconv.Itoa(run.ExitCode)
 		}
+	}
+	return cases
+}
+
+// junitTests returns the cases of a single run. name is that of the running test, or else of the command.
+func (r *Report) junitTests(name string) (cases []junitCase) {
+	rank := ""
+	if r.Rank != nil { // readers keep only one of the cases with the same name
+		rank = " (rank " + strconv.Itoa(*r.Rank) + ")"
+	}
+	for _, test := range r.Tests {
+		c := junitCase{name: test.Name + rank, elapsed: test.Elapsed}
+		switch test.Outcome {
+		case TestPassed:
+		case TestFailed:
+			c.kind, c.message, c.body = "failed", "it failed", "The command's own output says why."
+		case TestSkipped:
+			c.skipped = "it was skipped"
+		default:
+			c.skipped = "it ran, but its result was not printed"
+		}
+		if test.Name != name || !r.Failed() {
+			cases = append(cases, c)
+		}
+	}
+	own := junitCase{name: name + rank, elapsed: r.Elapsed}
+	if r.Failed() {
+		own.kind, own.message, own.body = r.failureKind(), r.Headline(), r.Text()
+	}
+	if r.Failed() || len(cases) == 0 {
+		cases = append(cases, own)
 	}
 	return cases
 }

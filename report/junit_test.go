@@ -80,3 +80,18 @@ func TestJUnitKeepsHostileTextAsText(t *testing.T) {
 		assert.True(t, strings.HasPrefix(name, `\x00\x1b]0;x\a]]>"'></title>`), name)
 	}
 }
+
+func TestJUnitListsEveryTest(t *testing.T) {
+	r := storedReport(t)
+	r.Tests = []TestResult{{"A.Passes", TestPassed, 1}, {"A.Fails", TestFailed, 2}, {"A.Skips", TestSkipped, 0}, {r.Test, TestPassed, 0}}
+	suite := readJUnit(t, r)
+	var failed []string
+	for _, c := range suite.Cases {
+		if c.Failure != nil {
+			failed = append(failed, c.Name)
+		}
+	}
+	assert.Equal(t, []string{"A.Fails", "Queue.Flush"}, failed)
+	assert.Equal(t, [2]int{4, 2}, [2]int{suite.Tests, suite.Failures})
+	assert.Contains(t, written(t, r.WriteJUnit), `skipped="1"`)
+}

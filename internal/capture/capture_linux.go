@@ -64,6 +64,8 @@ type Options struct {
 	Mine []string
 	// Locals asks for the variables of the user's Python frames.
 	Locals bool
+	// Outputs says whose unflushed text may be quoted.
+	Outputs Outputs
 	// CallerWaits says that other code in this process may wait for its children.
 	CallerWaits bool
 	// Crash is the thread that waits in the shim, for [TakeCrash].

@@ -1,135 +1,222 @@
 package capture
 
 import (
-	"fmt"
+	"cmp"
+	"maps"
 	"os"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/binary/memory"
-	"github.com/hangwatch/hangwatch/internal/binary/module"
-	"github.com/hangwatch/hangwatch/internal/lang/cpython"
 	"github.com/hangwatch/hangwatch/internal/run/output"
-	"github.com/hangwatch/hangwatch/internal/system/procfile"
-	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/report"
 )
 
-// Marks note how far a tree has got in ways that its output does not show.
-type Marks map[markKey]mark
-
-type markKey struct {
-	pid  int
-	what string // a file's path, or one of the two below
+// An Advance is what has kept changing from one of the [Marks] to the next.
+type Advance struct {
+	// Signs has the surest first.
+	Signs   []report.Sign
+	Writers []int
 }
 
-const (
-	bufferMark   = "buffer"
-	terminalMark = "terminal"
-)
-
-type mark struct {
-	position int64
-	line     string
-	path     string // under /proc, of a file that is open for writing
+// A course is one process at three marks. What counts has changed from each to the next.
+type course struct {
+	first, middle, last *processMark
+	marks               [3]Marks
+	// watched says that the output itself is read, and pattern is the user's definition of progress, if any.
+	watched bool
+	pattern *regexp.Regexp
 }
 
-// Mark reads the marks of a sample's processes, which cannot notice.
-func Mark(modules *module.Set, sample *procpoll.Sample) Marks {
-	const maxProcesses, maxFiles = 32, 64
-	marks := Marks{}
-	for _, p := range sample.Processes[:min(len(sample.Processes), maxProcesses)] {
-		dir := procfile.Dir(p.PID)
-		fds, _ := procfile.Numbers(dir+"/fd", maxFiles)
-		for _, fd := range fds {
-			marks.addFile(p.PID, fd)
+// Compare takes three marks or more, oldest first.
+func Compare(marks []Marks, watched bool, pattern *regexp.Regexp) (advance Advance) {
+	const maxSigns = 16
+	first, middle, last := marks[0], marks[1], marks[len(marks)-1]
+	late := marks[min(2, len(marks)-2)]
+	searches := 4
+	for _, pid := range slices.Sorted(maps.Keys(last.processes)) {
+		c := course{first.processes[pid], middle.processes[pid], last.processes[pid], [3]Marks{first, middle, last}, watched, pattern}
+		if c.first == nil || c.middle == nil || c.first.Started != c.last.Started {
+			continue
 		}
-		if slices.ContainsFunc(p.Threads, func(t procpoll.Thread) bool { return t.StillSince.Equal(sample.Time) }) {
-			_ = memory.Guard(func() { marks.addBuffer(modules, p.PID) })
-		}
-	}
-	return marks
-}
-
-func (marks Marks) addFile(pid, fd int) {
-	dir, name := procfile.Dir(pid), strconv.Itoa(fd)
-	target, _ := os.Readlink(dir + "/fd/" + name)
-	if fd == 1 && (strings.HasPrefix(target, "/dev/pts/") || strings.HasPrefix(target, "/dev/tty")) {
-		io, _ := procfile.Read(dir + "/io")
-		written, _ := strconv.ParseInt(procfile.Field(io, "wchar"), 10, 64)
-		marks[markKey{pid, terminalMark}] = mark{position: written}
-	}
-	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "/dev/") || strings.HasPrefix(target, "/proc/") || strings.HasPrefix(target, "/sys/") {
-		return
-	}
-	info, _ := procfile.Read(dir + "/fdinfo/" + name)
-	m := mark{}
-	m.position, _ = strconv.ParseInt(procfile.Field(info, "pos"), 10, 64)
-	if flags, _ := strconv.ParseInt(procfile.Field(info, "flags"), 8, 64); flags&unix.O_ACCMODE != unix.O_RDONLY {
-		m.path = dir + "/fd/" + name
-	}
-	marks[markKey{pid, target}] = m
-}
-
-func (marks Marks) addBuffer(modules *module.Set, pid int) {
-	file := &memoryFile{path: procfile.Dir(pid) + "/mem", keep: true}
-	maps, _ := procfile.Read(procfile.Dir(pid) + "/maps")
-	if file.open() != nil {
-		return
-	}
-	defer file.close()
-	space, mem := modules.Space(procfile.Dir(pid), module.ParseMaps(maps), file), memory.NewCache(file)
-	defer space.Hold()()
-	python, _ := cpython.Read(space, mem)
-	if _, line := lastLines(unflushed(space, mem, python)); line != "" {
-		marks[markKey{pid, bufferMark}] = mark{line: line}
-	}
-}
-
-// lastLines returns the last two whole lines of text.
-func lastLines(text string) (before, last string) {
-	lines := strings.Split("\n\n"+text, "\n")
-	return lines[len(lines)-3], lines[len(lines)-2]
-}
-
-// Progress describes something that advanced from each of the marks to the
-// next, or returns "". Terminals count only if the output was not watched.
-func Progress(watched bool, first, second, third Marks) string {
-	best := ""
-	for key, c := range third {
-		a, inFirst := first[key]
-		b, inSecond := second[key]
-		advanced, found := a.position < b.position && b.position < c.position, ""
-		switch {
-		case !inFirst || !inSecond:
-		case key.what == bufferMark:
-			if !output.SameLine(a.line, b.line) && !output.SameLine(b.line, c.line) && !output.SameLine(a.line, c.line) {
-				found = "printing new lines into stdio's buffer"
+		advance.Writers = append(advance.Writers, c.writers()...)
+		var signs []report.Sign
+		if !c.hasJustStopped(late.processes[pid]) {
+			signs = slices.Concat(c.printing(), c.openFiles())
+			if len(signs) == 0 && searches > 0 && c.mayWriteFiles() {
+				signs, searches = c.closedFiles(), searches-1
 			}
-		case key.what == terminalMark:
-			if advanced && !watched {
-				found = "writing to the terminal (whether it repeats itself was not seen)"
-			}
-		case advanced && c.path == "":
-			found = fmt.Sprintf("reading on through %s", key.what)
-		case advanced && !repeatsALine(c):
-			found = fmt.Sprintf("writing %s", key.what)
 		}
-		best = max(best, found) // any will do, but always the same one
+		for _, sign := range slices.Concat(signs, c.turnover(), c.poolWork()) {
+			sign.PID = pid
+			advance.Signs = append(advance.Signs, sign)
+		}
 	}
-	return best
+	if pattern != nil {
+		advance.Signs = slices.DeleteFunc(advance.Signs, func(s report.Sign) bool { return !strings.HasPrefix(s.Text, printing) })
+	}
+	order := []report.Trend{report.TrendRising, "", report.TrendCounting, report.TrendWandering}
+	slices.SortStableFunc(advance.Signs, func(a, b report.Sign) int {
+		return cmp.Compare(slices.Index(order, a.Trend), slices.Index(order, b.Trend))
+	})
+	advance.Signs = advance.Signs[:min(len(advance.Signs), maxSigns)]
+	return advance
 }
 
-func repeatsALine(m mark) bool {
-	file, err := os.OpenFile(m.path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+// rises reports whether a figure went up from each mark to the next.
+func rises[T cmp.Ordered](c course, figure func(*processMark) T) bool {
+	return figure(c.first) < figure(c.middle) && figure(c.middle) < figure(c.last)
+}
+
+func (c course) window() time.Duration { return c.marks[2].time.Sub(c.marks[0].time) }
+
+func (c course) writers() (tids []int) {
+	for _, t := range c.last.Threads {
+		if before, known := c.middle.written[t.TID]; known && c.last.written[t.TID] > before {
+			tids = append(tids, t.TID)
+		}
+	}
+	return tids
+}
+
+// hasJustStopped reports whether the process wrote briskly at first, and not at all since a late mark.
+func (c course) hasJustStopped(late *processMark) bool {
+	const brisk = 16
+	reaps := c.last.childFaults > c.first.childFaults // its children's calls are counted in bursts
+	return late != nil && !reaps && c.middle.io.SyscW >= c.first.io.SyscW+brisk && c.last.io.SyscW == late.io.SyscW
+}
+
+const printing = "printing new lines"
+
+// printing finds output that has not been seen as such.
+func (c course) printing() []report.Sign {
+	first, middle, last := c.first.unflushed, c.middle.unflushed, c.last.unflushed
+	if first != middle && middle != last && strings.Contains(last, "\n") {
+		if trend, isNew := c.trendOf(last, Added(middle, last)); isNew {
+			return []report.Sign{{Text: printing + " into stdio's buffer", Trend: trend}}
+		}
+	}
+	if c.last.onTerminal && !c.watched && rises(c, func(m *processMark) uint64 { return m.io.WChar }) {
+		return []report.Sign{{Text: "writing to the terminal (whether it repeats itself was not seen)"}}
+	}
+	return nil
+}
+
+func (c course) trendOf(text, added string) (trend report.Trend, isNew bool) {
+	if c.pattern != nil {
+		return report.TrendRising, output.HasLine(added, c.pattern)
+	}
+	return output.TrendOf(text)
+}
+
+// Added returns the lines of a buffer that have come or grown since it held before.
+func Added(before, now string) string {
+	if !strings.HasPrefix(now, before) {
+		return now
+	}
+	if now == before {
+		return ""
+	}
+	return now[strings.LastIndexAny(before, "\r\n")+1:]
+}
+
+func (c course) openFiles() (signs []report.Sign) {
+	for _, path := range slices.Sorted(maps.Keys(c.last.files)) {
+		file := c.last.files[path]
+		_, wasOpen := c.first.files[path]
+		isRead := file.watched && c.watched
+		if !wasOpen || isRead || !rises(c, func(m *processMark) int64 { return m.files[path].position }) {
+			continue
+		}
+		if !file.writable {
+			signs = append(signs, report.Sign{Text: "reading on through " + path, Trend: report.TrendRising})
+			continue
+		}
+		if trend, isNew := trendOfFile(file.link, file.position); isNew && file.watched {
+			signs = append(signs, report.Sign{Text: printing, Trend: trend})
+		} else if isNew {
+			signs = append(signs, report.Sign{Text: "writing " + path, Trend: trend})
+		}
+	}
+	return signs
+}
+
+// trendOfFile judges the lines before a position. A file that is no text is taken to hold results.
+func trendOfFile(path string, position int64) (trend report.Trend, isNew bool) {
+	const tailSize = 16 << 10
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return false
+		return "", true
 	}
 	defer file.Close()
-	tail := make([]byte, min(m.position, 2048))
-	n, _ := file.ReadAt(tail, m.position-int64(len(tail)))
-	before, last := lastLines(string(tail[:n]))
-	return last != "" && output.SameLine(before, last)
+	tail := make([]byte, min(max(position, 0), tailSize))
+	n, _ := file.ReadAt(tail, position-int64(len(tail)))
+	text := string(tail[:n])
+	if position > tailSize {
+		_, text, _ = strings.Cut(text, "\n")
+	}
+	if !strings.Contains(text, "\n") || strings.Contains(text, "\x00") || !utf8.ValidString(text) {
+		return report.TrendRising, true
+	}
+	return output.TrendOf(text)
+}
+
+// turnover finds children that come and go for another reason than to poll.
+func (c course) turnover() []report.Sign {
+	const text = "starting and finishing commands"
+	if !rises(c, func(m *processMark) uint { return m.childFaults }) {
+		return nil
+	}
+	if slices.Contains([]string{"make", "gmake", "ninja", "xargs", "find", "parallel", "ctest", "cmake", "cargo", "go"}, c.last.Name) {
+		return []report.Sign{{Text: text, Trend: report.TrendRising}} // these never run a command to wait for something
+	}
+	// A loop that polls is mostly found asleep, and always with the same few commands.
+	seen, fresh, worked := map[string]bool{}, 0, 0
+	for i, marks := range c.marks {
+		commands := marks.commandsOf(c.last.PID, c.marks[0].processes, i == 0)
+		if slices.ContainsFunc(commands, func(command string) bool { return !seen[command] }) {
+			fresh++
+		}
+		for _, command := range commands {
+			seen[command] = true
+		}
+		worked += min(len(commands), 1)
+	}
+	const shortestJob = 20 * time.Millisecond
+	cpu := c.last.childCPU - c.first.childCPU
+	computes := cpu > c.window()/4 && time.Duration(c.last.childFaults-c.first.childFaults) < cpu/shortestJob*faultsOfAStart
+	switch {
+	case fresh == len(c.marks):
+		return []report.Sign{{Text: text}}
+	case worked == len(c.marks) && computes:
+		return []report.Sign{{Text: text, Trend: report.TrendWandering}}
+	}
+	return nil
+}
+
+// faultsOfAStart is about how many page faults it takes to start a small program.
+const faultsOfAStart = 150
+
+// commandsOf returns the command lines of a process's children, but for sleep and, unless all are wanted, those of old.
+func (m Marks) commandsOf(parent int, old map[int]*processMark, all bool) (commands []string) {
+	for pid, child := range m.processes {
+		if isOld := old[pid] != nil && !all; child.PPID == parent && child.Name != "sleep" && !isOld {
+			commands = append(commands, strings.Join(child.argv, " "))
+		}
+	}
+	return commands
+}
+
+func (c course) poolWork() []report.Sign {
+	for tid, last := range c.last.poolItems {
+		first, middle := c.first.poolItems[tid], c.middle.poolItems[tid]
+		if first != 0 && middle != 0 && first != middle && middle != last {
+			return []report.Sign{{Text: "finishing a pool's tasks", Trend: report.TrendRising}}
+		}
+	}
+	return nil
 }

@@ -2,32 +2,112 @@ package capture
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/hangwatch/hangwatch/internal/binary/module/moduletest"
+	"github.com/hangwatch/hangwatch/internal/testprog"
+	"github.com/hangwatch/hangwatch/procpoll"
+	"github.com/hangwatch/hangwatch/report"
 )
 
-func TestProgressThroughAFile(t *testing.T) {
-	for want, lines := range map[string][]string{
-		"writing": {"step 1\n", "step 2\n", "step 3\n"},
-		"":        {"10:00:01 no answer\n", "10:00:02 no answer\n", "10:00:03 no answer\n"},
-	} {
-		file, err := os.Create(filepath.Join(t.TempDir(), "log"))
+// stepper runs a shell script in which $STEPS is testdata/steps.py. step returns once that has taken its next steps.
+func stepper(t *testing.T, script string) (dir string, step func() Outputs) {
+	t.Helper()
+	program, err := filepath.Abs("testdata/steps.py")
+	require.NoError(t, err)
+	done, theirs, err := os.Pipe()
+	require.NoError(t, err)
+	cmd := exec.Command("sh", "-c", script)
+	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = t.TempDir(), []*os.File{theirs}, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env = []string{"PATH=/usr/bin:/bin", "STEPS=" + testprog.Tool(t, "/usr/bin/python3") + " " + program}
+	orders, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	_, err = cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		_ = cmd.Wait()
+		_, _ = done.Close(), theirs.Close()
+	})
+	return cmd.Dir, func() Outputs {
+		_, err := orders.Write([]byte("\n"))
 		require.NoError(t, err)
-		defer file.Close()
-		var marks []Marks
-		for _, line := range lines {
-			_, err := file.WriteString(line)
-			require.NoError(t, err)
-			marks = append(marks, Marks{})
-			marks[len(marks)-1].addFile(os.Getpid(), int(file.Fd()))
-		}
-		if want != "" {
-			want += " " + file.Name()
-		}
-		assert.Equal(t, want, Progress(true, marks[0], marks[1], marks[2]))
-		assert.Empty(t, Progress(true, marks[0], marks[2], marks[2]), "it has stopped")
+		require.NoError(t, done.SetReadDeadline(time.Now().Add(testprog.Patience)))
+		_, err = done.Read(make([]byte, 1))
+		require.NoError(t, err)
+		return OutputsOf(procpoll.Tree{Root: cmd.Process.Pid}.Take(nil))
 	}
+}
+
+func TestSignsOfProgress(t *testing.T) {
+	for kind, want := range map[string]report.Sign{
+		"log":       {Text: "writing DIR/log", Trend: report.TrendRising},
+		"gauges":    {Text: "writing DIR/log", Trend: report.TrendWandering},
+		"one line":  {},
+		"buffer":    {Text: "printing new lines into stdio's buffer", Trend: report.TrendRising},
+		"files":     {Text: "writing files in DIR/out", Trend: report.TrendRising},
+		"heartbeat": {Text: "writing DIR/alive", Trend: report.TrendWandering},
+		"commands":  {Text: "starting and finishing commands"},
+		"naps":      {},
+		"probes":    {},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			dir, step := stepper(t, "exec $STEPS '"+kind+"'")
+			modules := moduletest.NewSet(t)
+			marks := []Marks{Mark(modules, step()), Mark(modules, step()), Mark(modules, step())}
+			var got report.Sign
+			if signs := Compare(marks, true, nil).Signs; len(signs) > 0 {
+				got = report.Sign{Text: strings.Replace(signs[0].Text, dir, "DIR", 1), Trend: signs[0].Trend}
+			}
+			assert.Equal(t, want, got)
+			assert.Empty(t, Compare([]Marks{marks[0], marks[2], marks[2]}, true, nil).Signs, "it has stopped")
+			assert.Equal(t, kind == "buffer", len(Compare(marks, true, regexp.MustCompile("^step")).Signs) > 0, "under --progress")
+		})
+	}
+}
+
+func TestOnlyTextForTheWatchedOutputIsRead(t *testing.T) {
+	for script, read := range map[string]bool{
+		"$STEPS buffer; :":         true,
+		"$STEPS buffer | tee copy": true,
+		"$STEPS buffer | wc":       false,
+		"x=$($STEPS buffer)":       false,
+		"x=$($STEPS buffer | cat)": false,
+		"($STEPS buffer >file); :": false,
+	} {
+		t.Run(script, func(t *testing.T) {
+			t.Parallel()
+			_, step := stepper(t, script)
+			found := func() (all string) {
+				for _, text := range step().Unflushed(moduletest.NewSet(t)) {
+					all += text
+				}
+				return all
+			}
+			if !read {
+				assert.Empty(t, found())
+				return
+			}
+			for deadline := time.Now().Add(testprog.Patience); !strings.HasPrefix(found(), "step 0\nstep 1\n"); { // tee may not have started
+				require.True(t, time.Now().Before(deadline))
+			}
+		})
+	}
+}
+
+func TestAdded(t *testing.T) {
+	assert.Empty(t, Added("a\n", "a\n"))
+	assert.Equal(t, "bc\n", Added("a\nb", "a\nbc\n"))
+	assert.Equal(t, "c\n", Added("a\n", "c\n"))
 }

@@ -96,19 +96,47 @@ func isWritable(pid, fd int) bool {
 	return err == nil && link.Mode()&0o200 != 0
 }
 
-// unflushed returns the end of the text that a process has printed for the watched output, and still holds.
+// unflushed returns the text that a process has printed for the watched output, and still holds.
 func (o Outputs) unflushed(pid int, space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
-	text := stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem, func(int) bool { return true })))
-	if text == "" || !o.reachedFrom(pid, unix.Stdout) {
-		return ""
-	}
-	return text
-}
-
-func unflushed(space *module.Space, mem *memory.Cache, python *cpython.Interpreter) string {
-	return stdio.Tail([]byte(stdio.Unflushed(space, mem) + python.Unflushed(mem, func(int) bool { return true })))
+	wanted := func(fd int) bool { return o.reachedFrom(pid, fd) }
+	return stdio.Unflushed(space, mem, wanted) + python.Unflushed(mem, wanted)
 }
 
 func (t *target) readUnflushed(mem *memory.Cache) {
-	t.process.UnflushedOutput = unflushed(t.space, mem, t.python)
+	const quoted = 4 << 10
+	t.process.UnflushedOutput = stdio.Last([]byte(t.opts.Outputs.unflushed(t.process.PID, t.space, mem, t.python)), quoted)
+}
+
+// Unflushed returns, by pid, the text that waits in the buffers of the tree's processes. They cannot notice.
+func (o Outputs) Unflushed(modules *module.Set) map[int]string {
+	texts := map[int]string{}
+	for _, p := range firstLiving(o.Tree) {
+		peek(modules, p.PID, func(space *module.Space, mem *memory.Cache) {
+			python, _ := cpython.Read(space, mem)
+			texts[p.PID] = o.unflushed(p.PID, space, mem, python)
+		})
+	}
+	return texts
+}
+
+// firstLiving returns as many of a tree's processes as can be looked into again and again.
+func firstLiving(tree *procpoll.Sample) []procpoll.Process {
+	const most = 128
+	living := slices.DeleteFunc(slices.Clone(tree.Processes), func(p procpoll.Process) bool { return p.Zombie })
+	return living[:min(len(living), most)]
+}
+
+// peek lends read the memory of a process, if that may be read.
+func peek(modules *module.Set, pid int, read func(*module.Space, *memory.Cache)) {
+	file := &memoryFile{path: procfile.Dir(pid) + "/mem", keep: true}
+	if file.open() != nil {
+		return
+	}
+	defer file.close()
+	maps, _ := procfile.Read(procfile.Dir(pid) + "/maps")
+	_ = memory.Guard(func() {
+		space := modules.Space(procfile.Dir(pid), module.ParseMaps(maps), file)
+		defer space.Hold()()
+		read(space, memory.NewCache(file))
+	})
 }

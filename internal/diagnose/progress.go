@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/hangwatch/hangwatch/report"
@@ -10,18 +11,21 @@ import (
 // weighProgress turns a finding into "slow" if the command was still getting somewhere.
 func (g *graph) weighProgress(f finding) finding {
 	p := g.report.Progress
-	progress := p.Other
-	if newsIsFresh(g.relevantNews(), g.report.Elapsed) {
-		progress = "printing new lines"
+	if g.standsStill(f) || p.Unread || g.report.Outcome == report.OutcomeDeadlock {
+		return f
 	}
-	standsStill := f.Kind == report.Stopped || f.Kind == report.Uninterruptible && f.culprits[0].Activity.Still >= 1 || !g.canMove()
-	if progress == "" || standsStill || p.Unread || g.report.Outcome == report.OutcomeDeadlock {
-		if f.Kind == report.Spin && p.Repeats >= 3 && g.report.Elapsed-p.LastOutput < 1+g.report.Elapsed/10 {
+	progress, dismissed := g.progress(f)
+	if progress == "" {
+		printsNow := g.report.Elapsed-p.LastOutput < 1+g.report.Elapsed/10
+		if dismissed != "" {
+			f.note(dismissed)
+		} else if f.Kind == report.Spin && p.Repeats >= 3 && printsNow {
 			f.note(fmt.Sprintf("its last %d lines of output only repeat earlier ones", p.Repeats))
 		}
 		return f
 	}
-	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !slices.ContainsFunc(g.threads, func(t *thread) bool { return t.state == busy }) {
+	computes := slices.ContainsFunc(g.threads, func(t *thread) bool { return t.state == busy })
+	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !computes {
 		f.note("another thread was still " + progress + ", which would not end this wait")
 		return f
 	}
@@ -39,10 +43,119 @@ func (g *graph) weighProgress(f finding) finding {
 	return slow
 }
 
+func (g *graph) standsStill(f finding) bool {
+	inKernel := f.Kind == report.Uninterruptible && f.culprits[0].Activity.Still >= 1
+	return f.Kind == report.Stopped || inKernel || !g.canMove()
+}
+
+// progress completes "it was still", or else says why what kept changing was no progress.
+func (g *graph) progress(f finding) (progress, dismissed string) {
+	p := g.report.Progress
+	signs := p.Signs
+	if len(signs) == 0 && p.Other != "" { // a report from before there were signs
+		signs = []report.Sign{{Text: p.Other, Trend: report.TrendRising}}
+	}
+	if newsIsFresh(g.relevantNews(), g.report.Elapsed) {
+		signs = slices.Insert(slices.Clone(signs), 0, report.Sign{Text: "printing new lines", Trend: p.Trend})
+	}
+	for _, sign := range signs {
+		timer := g.onlyTimerBehind(sign, f)
+		if timer == nil {
+			return sign.Text, ""
+		}
+		if dismissed == "" {
+			dismissed = fmt.Sprintf("it was still %s, but on a timer%s, and with no measure of work that rises", sign.Text, timer.in())
+		}
+	}
+	if slices.ContainsFunc(f.trail, (*thread).keepsGettingResults) {
+		return "getting the results that it waited for", ""
+	}
+	return "", dismissed
+}
+
+// onlyTimerBehind returns a thread on a timer that accounts for a sign, or nil if the sign is progress.
+func (g *graph) onlyTimerBehind(sign report.Sign, f finding) *thread {
+	if sign.Trend == report.TrendRising {
+		return nil
+	}
+	sources, known := g.sourcesOf(sign)
+	first := slices.IndexFunc(sources, (*thread).isTimer)
+	if first < 0 {
+		return nil
+	}
+	onlyTimers := !slices.ContainsFunc(sources, func(t *thread) bool { return !t.isTimer() })
+	if sign.Trend == report.TrendWandering {
+		// Where the writer was not seen, such lines are likelier a logger's than a worker's.
+		if onlyTimers || !known {
+			return sources[first]
+		}
+		return nil
+	}
+	// A thread that the others wait for may well pause between its steps.
+	awaited := map[*thread]bool{}
+	for _, t := range slices.Concat(f.trail, f.culprits) {
+		awaited[t] = true
+	}
+	if onlyTimers && !slices.ContainsFunc(sources, func(t *thread) bool { return awaited[t] || t.inTask }) {
+		return sources[first]
+	}
+	return nil
+}
+
+// sourcesOf returns the threads that were seen to write or, failing that, those that have run.
+func (g *graph) sourcesOf(sign report.Sign) (sources []*thread, known bool) {
+	inScope := func(t *thread) bool { return sign.PID == 0 || t.process.PID == sign.PID }
+	for _, tid := range g.report.Progress.Writers {
+		// Any goroutine may have used a thread of Go's.
+		if t := g.byTID[tid]; t != nil && inScope(t) && !slices.ContainsFunc(t.Frames, isGoFrame) {
+			sources = append(sources, t)
+		}
+	}
+	if known = len(sources) > 0; !known {
+		for _, t := range g.threads {
+			hasRun := t.state == busy || t.state == polling || t.state == waitsForGPU || t.isTimer()
+			if inScope(t) && hasRun && t.process.Death == nil {
+				sources = append(sources, t)
+			}
+		}
+	}
+	// A launcher or a tee only passes lines on.
+	if own := slices.DeleteFunc(slices.Clone(sources), func(t *thread) bool { return !t.hasUser() }); len(own) > 0 {
+		return own, known
+	}
+	return sources, known
+}
+
+func isGoFrame(f report.Frame) bool { return f.Language == "go" }
+
+// isTimer reports whether t spends nearly all its time waiting for the clock.
+func (t *thread) isTimer() bool {
+	const mostLoad = 0.25
+	if t.Activity.Load > mostLoad {
+		return false
+	}
+	switch t.wait.Kind {
+	case report.WaitChild: // a shell's loop
+		return slices.ContainsFunc(t.process.children, func(child *process) bool { return len(child.Argv) > 0 && path.Base(child.Argv[0]) == "sleep" })
+	case report.WaitSleep:
+		return t.state == polling || t.onTimer()
+	case "", report.WaitGIL: // caught awake
+		return t.onTimer()
+	}
+	return t.onTimer() && t.wait.Timed && t.wait.Kind != report.WaitSocket
+}
+
+// keepsGettingResults reports whether t is woken again and again from a wait that only finished work ends.
+func (t *thread) keepsGettingResults() bool {
+	a := t.Activity
+	return t.traits().forResult && !t.wait.Timed && t.state == polling && a.Still == 0 && a.Wakeups > 2
+}
+
 // isPastHelp reports whether t has long been in a wait that the work of other threads does not end.
 func (t *thread) isPastHelp(elapsed report.Seconds) bool {
-	kind := t.wait.Kind
-	return (kind == report.WaitStdin || kind == report.WaitSignal && t != t.process.lead) && !t.wait.Timed && t.Activity.Still > elapsed/4
+	pauses := t.wait.Kind == report.WaitSignal && t != t.process.lead
+	needsOutsider := pauses || t.wait.Kind == report.WaitStdin
+	return needsOutsider && !t.wait.Timed && t.Activity.Still > elapsed/4
 }
 
 // relevantNews leaves out what came before the stretch that the limit is on: the silence, or the test.
@@ -57,8 +170,9 @@ func (g *graph) relevantNews() []report.Seconds {
 // canMove reports whether any thread is active, or will wake by itself or from outside.
 func (g *graph) canMove() bool {
 	return slices.ContainsFunc(g.threads, func(t *thread) bool {
-		if t.traits().needsThread {
-			return t.state != idle && (t.state != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals)
+		mayWake := t.state != asleep || t.wait.Timed || t.Activity.Still == 0 || len(t.wait.Outsiders) > 0 || t.process.HandlesSignals
+		if t.traits().needsThread && !mayWake {
+			return false
 		}
 		return t.state != idle
 	})

@@ -3,6 +3,7 @@
 package stdio
 
 import (
+	"cmp"
 	"encoding/binary"
 	"path"
 	"strings"
@@ -12,26 +13,28 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 )
 
-// MaxText is how many bytes are kept, from the end.
-const MaxText = 4 << 10
+// MaxText is how many bytes are kept, from the end. It holds a whole buffer of
+// the usual sizes, so that one line printed over and over is seen to add up.
+const MaxText = 256 << 10
 
 // maxBuffer is the size above which a buffer's bounds are taken for garbage.
 const maxBuffer = 1 << 30
 
 // Unflushed returns what waits in the buffers of stdout, std::cout, stderr and
-// std::clog, in that order. A stream that fails a check adds nothing.
-func Unflushed(space *module.Space, mem *memory.Cache) string {
+// std::clog, in that order. A stream that fails a check, or whose descriptor is not wanted, adds nothing.
+func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool) string {
 	// The program comes first: a copy relocation moves a library's variable there.
 	modules := append([]*module.Module{space.Executable()}, space.Modules(isRuntime)...)
 	var text []byte
 	for _, stream := range []struct {
 		symbol string
+		fd     int
 		locate func(mem *memory.Cache, addr uint64) (span, bool)
 	}{
-		{"stdout", cStream},
-		{"_ZSt4cout", cppStream},
-		{"stderr", cStream},
-		{"_ZSt4clog", cppStream},
+		{"stdout", 1, cStream},
+		{"_ZSt4cout", 1, cppStream},
+		{"stderr", 2, cStream},
+		{"_ZSt4clog", 2, cppStream},
 	} {
 		for _, m := range modules {
 			if m == nil {
@@ -42,7 +45,9 @@ func Unflushed(space *module.Space, mem *memory.Cache) string {
 				continue
 			}
 			if s, ok := stream.locate(mem, addr); ok {
-				text = append(text, s.read(mem)...)
+				if s.end > s.start && wanted(cmp.Or(s.fd, stream.fd)) {
+					text = append(text, s.read(mem)...)
+				}
 				break
 			}
 		}
@@ -51,8 +56,11 @@ func Unflushed(space *module.Space, mem *memory.Cache) string {
 }
 
 // Tail returns at most the last [MaxText] bytes, starting with a whole character.
-func Tail(text []byte) string {
-	text = text[max(len(text)-MaxText, 0):]
+func Tail(text []byte) string { return Last(text, MaxText) }
+
+// Last is [Tail] with another length.
+func Last(text []byte, length int) string {
+	text = text[max(len(text)-length, 0):]
 	for cut := 1; cut < utf8.UTFMax && len(text) > 0 && !utf8.RuneStart(text[0]); cut++ {
 		text = text[1:]
 	}
@@ -70,7 +78,11 @@ func isRuntime(file string) bool {
 }
 
 // A span is the part of a buffer that has not been written.
-type span struct{ start, end uint64 }
+type span struct {
+	start, end uint64
+	// fd is where it will be written; 0 means the stream's usual descriptor.
+	fd int
+}
 
 // within reports whether the span can be part of the buffer [start, end).
 func (s span) within(start, end uint64) bool {

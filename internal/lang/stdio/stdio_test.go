@@ -47,7 +47,7 @@ func unflushed(t *testing.T, exe string, args ...string) string {
 	defer mem.Close()
 	set := module.NewSet()
 	defer set.Close()
-	return Unflushed(set.Space(dir, module.ParseMaps(maps), mem), memory.NewCache(mem))
+	return Unflushed(set.Space(dir, module.ParseMaps(maps), mem), memory.NewCache(mem), func(int) bool { return true })
 }
 
 func TestC(t *testing.T) {

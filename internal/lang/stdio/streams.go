@@ -19,8 +19,8 @@ func cStream(mem *memory.Cache, addr uint64) (span, bool) {
 }
 
 func glibcFile(file record) (span, bool) {
-	const writeBase, writePtr, bufBase, bufEnd, mode = 32, 40, 56, 64, 192
-	s := span{file.word(writeBase), file.word(writePtr)}
+	const writeBase, writePtr, bufBase, bufEnd, fd, mode = 32, 40, 56, 64, 112, 192
+	s := span{file.word(writeBase), file.word(writePtr), int(file.int32(fd))}
 	wide := file.int32(mode) > 0 // its text is in another buffer, not yet encoded
 	return s, !wide && s.within(file.word(bufBase), file.word(bufEnd))
 }
@@ -28,7 +28,7 @@ func glibcFile(file record) (span, bool) {
 // musl's FILE has no magic number, so more of it has to agree.
 func muslFile(file record) (span, bool) {
 	const wend, wpos, mustBeZero, wbase, buf, bufSize, fd = 32, 40, 48, 56, 88, 96, 120
-	s := span{file.word(wbase), file.word(wpos)}
+	s := span{file.word(wbase), file.word(wpos), int(file.int32(fd))}
 	start, end := file.word(buf), file.word(buf)+file.word(bufSize)
 	standard := file.int32(fd) == 1 || file.int32(fd) == 2
 	return s, standard && file.word(mustBeZero) == 0 && file.word(wend) == end && s.within(start, end)
@@ -53,6 +53,6 @@ func cppStream(mem *memory.Cache, addr uint64) (span, bool) {
 		return span{}, false
 	}
 	class, _ := mem.CString(info.word(8), 2*len(unsynced))
-	s := span{buffer.word(outBeg), buffer.word(outCur)}
+	s := span{start: buffer.word(outBeg), end: buffer.word(outCur)}
 	return s, class == unsynced && s.within(s.start, buffer.word(outEnd))
 }

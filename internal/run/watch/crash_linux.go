@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -42,6 +43,7 @@ func (r *run) captureCrash(ctx context.Context, crash shim.Crash) {
 	at := time.Since(r.start)
 	evidence := capture.TakeCrash(ctx, r.modules, sample, capture.Options{
 		Mode: capture.Final, Route: r.cfg.Capture, Mine: r.cfg.Mine, Locals: r.cfg.Locals, Shim: r.shim, Crash: &crash,
+		Outputs: r.outputs.of(cmp.Or(r.last, sample)),
 	})
 	if evidence == nil {
 		return

@@ -11,6 +11,9 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
+// markTime bounds the reading of marks, and their comparison.
+const markTime = 5 * shortWindow
+
 // A lookout is a sample from shortly before a capture.
 type lookout struct {
 	sample *procpoll.Sample
@@ -38,7 +41,8 @@ func (o *observer) lookAtGPUs(sample *procpoll.Sample) {
 }
 
 func (o *observer) mark(sample *procpoll.Sample) capture.Marks {
-	marks, _ := stall.Within(shortWindow, func() capture.Marks { return capture.Mark(o.modules, sample) })
+	outputs := o.outputs
+	marks, _ := stall.Within(markTime, func() capture.Marks { return capture.Mark(o.modules, outputs.of(sample)) })
 	return marks
 }
 
@@ -54,9 +58,20 @@ func lookoutTimes(limit time.Duration) []time.Duration {
 
 // addProgress says what has advanced from the lookouts to the sample, other than the output.
 func (o *observer) addProgress(rep *report.Report, sample *procpoll.Sample) {
-	if len(o.recent) >= 2 {
-		first, second, watched := o.recent[0].marks, o.recent[min(2, len(o.recent)-1)].marks, rep.Progress.Watched
-		third := o.mark(sample)
-		rep.Progress.Other, _ = stall.Within(shortWindow, func() string { return capture.Progress(watched, first, second, third) })
+	var marks []capture.Marks
+	for _, l := range o.recent {
+		if l.marks.Taken() {
+			marks = append(marks, l.marks)
+		}
+	}
+	if len(marks) < 2 {
+		return
+	}
+	marks = append(marks, o.mark(sample))
+	watched, pattern := rep.Progress.Watched, o.progress
+	advance, _ := stall.Within(markTime, func() capture.Advance { return capture.Compare(marks, watched, pattern) })
+	rep.Progress.Signs, rep.Progress.Writers = advance.Signs, advance.Writers
+	if len(advance.Signs) > 0 {
+		rep.Progress.Other = advance.Signs[0].Text
 	}
 }

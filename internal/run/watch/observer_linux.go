@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -44,6 +45,7 @@ type observer struct {
 	seen     map[int]bool // pids that were in the tree
 	gaps     []report.Gap
 	outputs  outputFiles
+	progress *regexp.Regexp // see Config.Progress
 }
 
 func newObserver(wanted Evidence) *observer {
@@ -118,6 +120,7 @@ func (o *observer) capture(ctx context.Context, rep *report.Report, opts capture
 	}
 	opts.Route, opts.Shim, opts.Burst = o.wanted.Capture, o.shim, compare
 	opts.Mine, opts.Locals = o.wanted.Mine, o.wanted.Locals
+	opts.Outputs = o.outputs.of(sample)
 	result := capture.Take(ctx, o.modules, sample, opts)
 	rep.Processes = append(result.Processes, rep.Processes...)
 	rep.WorldSize = max(rep.WorldSize, result.WorldSize)

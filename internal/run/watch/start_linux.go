@@ -139,7 +139,7 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	if err != nil {
 		return err
 	}
-	r.outputs = identifyOutputs(r.relay.Stdout, r.relay.Stderr)
+	r.outputs, r.progress = identifyOutputs(r.relay.Stdout, r.relay.Stderr), r.cfg.Progress
 	cmd.Stdout, cmd.Stderr = r.relay.Stdout, r.relay.Stderr
 	if r.child, err = startChild(cmd); err != nil {
 		r.relay.Abandon()

@@ -1,0 +1,43 @@
+"""Takes two steps of the named kind for each line of its input, and then says so on descriptor 3."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+log = open("log", "a", buffering=1)  # noqa: SIM115
+children = []
+
+
+def command(*argv):
+    for child in children:
+        child.kill()
+        child.wait()
+    children[:] = [subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)]
+
+
+def create(path):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("result")
+    os.utime(path, ns=(time.time_ns(),) * 2)  # the kernel's own stamp lags by a tick
+
+
+STEPS = {
+    "log": lambda n: log.write(f"step {n}\n"),
+    "gauges": lambda n: log.write(f"cpu {n * 37 % 11}.{n}\n"),
+    "one line": lambda n: log.write(f"10:00:{n:02} no answer\n"),
+    "buffer": lambda n: print("step", n),
+    "files": lambda n: create(Path("out", str(n))),
+    "heartbeat": lambda n: create(Path("alive")),
+    "commands": lambda n: command("cat", "-", str(n)),
+    "naps": lambda n: command("sleep", str(1000 + n)),
+    "probes": lambda n: command("cat"),
+}
+
+count = itertools.count()
+for _ in sys.stdin:
+    STEPS[sys.argv[1]](next(count))
+    STEPS[sys.argv[1]](next(count))
+    os.write(3, b".")
