@@ -59,10 +59,28 @@ var harnessCases = []struct{ running, text string }{
 		`{"Action":"output","Package":"q","Test":"TestB","Output":"=== RUN   TestB\n"}` + "\n"},
 }
 
+// variants returns a text as it is, and as terminals, Windows and programs that stamp lines pass it on.
+func variants(text string) []string {
+	all := []string{text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\n\n"), strings.ReplaceAll(text, "\n", "\x1b[0m\n")}
+	for _, before := range []string{
+		"\x1b[1;32m", "2026-01-05T10:00:00.1234567Z ", "2026-01-05 10:00:00,123 ", "[2026-01-05T10:00:00+01:00] ", "[10:00:00] ", "Jan 05 10:00:00 ",
+		"1767607200.123456 ", "[   12.345678] ", "\x1b[2m10:00:00\x1b[0m ",
+	} {
+		var stamped strings.Builder
+		for line := range strings.Lines(text) {
+			stamped.WriteString(before + line)
+		}
+		all = append(all, stamped.String())
+	}
+	return all
+}
+
 func TestHarnessLines(t *testing.T) {
 	for _, c := range harnessCases {
-		assert.Equal(t, c.running, testOf(scanned(c.text)), c.text)
-		assert.Equal(t, c.running, testOf(scanned(strings.Split(c.text, "")...)), "byte by byte: %s", c.text)
+		for _, text := range variants(c.text) {
+			assert.Equal(t, c.running, testOf(scanned(text)), "%q", text)
+			assert.Equal(t, c.running, testOf(scanned(strings.Split(text, "")...)), "byte by byte: %q", text)
+		}
 	}
 }
 

@@ -62,7 +62,7 @@ func (st *Stream) match(p []byte) {
 		}
 	}
 	if tests := &st.scanner.tests; tests.caresForUnfinished(st.unmatched) {
-		tests.readUnfinished(plain(st.unmatched), st.lastAt)
+		tests.readUnfinished(withoutStamp(plain(st.unmatched)), st.lastAt)
 	}
 }
 
@@ -95,7 +95,7 @@ func (st *Stream) matchLines(p []byte) {
 		line := plain(p[from:to])
 		aboutFaults, aboutTests := topics(p[from:to])
 		if aboutTests {
-			s.tests.read(line, st.lastAt)
+			s.tests.read(withoutStamp(line), st.lastAt)
 			s.masks.read(line)
 		}
 		if aboutFaults || s.faults.wants(st) && line != "" {

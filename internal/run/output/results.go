@@ -94,7 +94,7 @@ func (s *Scanner) SawTests() bool {
 func CountPytestFailures(tail []report.Line) (failures int) {
 	row := regexp.MustCompile(`^(?:.*\.py )?([.sxXFERu,]+)(?: +\[ *\d+%\])?$`)
 	for _, line := range tail {
-		if match := row.FindStringSubmatch(line.Text); match != nil {
+		if match := row.FindStringSubmatch(withoutStamp(line.Text)); match != nil {
 			failures += line.Count * (strings.Count(match[1], "F") + strings.Count(match[1], "E"))
 		}
 	}

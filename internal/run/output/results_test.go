@@ -39,7 +39,9 @@ func TestResults(t *testing.T) {
 		"=== RUN   TestA\n=== RUN   TestA/x\n--- FAIL: TestA (0.01s)\n    --- SKIP: TestA/x (0.00s)\n": "TestA=failed, TestA/x=skipped",
 		"--- FAIL: TestQuiet (1.50s)\n": "TestQuiet=failed",
 	} {
-		assert.Equal(t, want, resultsOf(scanned(text)), text)
+		for _, text := range variants(text) {
+			assert.Equal(t, want, resultsOf(scanned(text)), text)
+		}
 	}
 }
 

@@ -40,6 +40,22 @@ func timeless(line string) string {
 	return string(bytes.TrimSuffix(key, []byte(" ")))
 }
 
+// withoutStamp removes the time that ts, a CI runner or a logger has put before a line, and one space after it.
+func withoutStamp(line string) string {
+	const longest = 48
+	if line == "" || line[0] == ' ' {
+		return line
+	}
+	end := 0
+	for i := 1; i < min(len(line), longest); i++ {
+		endsTime := (line[i] == ' ' || line[i] == '\t') && strings.IndexByte("0123456789Z]):", line[i-1]) >= 0
+		if endsTime && strings.Trim(timeless(line[:i]), "[]():") == string(timeMark) {
+			end = i + 1
+		}
+	}
+	return line[end:]
+}
+
 // withoutDay trims what comes before a time and belongs to it: another time,
 // glog's "I0105 " but for its letter, or syslog's "Mon Jan 5 ".
 func withoutDay(key []byte) []byte {
