@@ -36,8 +36,7 @@ type processMark struct {
 	files       map[string]fileMark
 	onTerminal  bool
 	unflushed   string
-	// poolItems changes for a thread when it takes its pool's next item.
-	poolItems map[int]uint64
+	pools       map[int]cpython.PoolWork
 }
 
 type fileMark struct {
@@ -70,6 +69,7 @@ func Mark(modules *module.Set, outputs Outputs) Marks {
 			peek(modules, p.PID, func(space *module.Space, mem *memory.Cache) {
 				python, _ := cpython.Read(space, mem)
 				m.unflushed = outputs.unflushed(p.PID, space, mem, python)
+				m.pools = python.PoolWork(mem)
 			})
 		}
 	}

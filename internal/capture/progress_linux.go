@@ -212,9 +212,13 @@ func (m Marks) commandsOf(parent int, old map[int]*processMark, all bool) (comma
 }
 
 func (c course) poolWork() []report.Sign {
-	for tid, last := range c.last.poolItems {
-		first, middle := c.first.poolItems[tid], c.middle.poolItems[tid]
-		if first != 0 && middle != 0 && first != middle && middle != last {
+	for tid, last := range c.last.pools {
+		first, middle := c.first.pools[tid], c.middle.pools[tid]
+		sameBatch := first.Batch == middle.Batch && middle.Batch == last.Batch
+		shrinks := first.Left > middle.Left && middle.Left > last.Left
+		movesOn := first.Item != middle.Item && middle.Item != last.Item && min(first.Item, middle.Item, last.Item) != 0
+		advances := shrinks || movesOn
+		if sameBatch && advances {
 			return []report.Sign{{Text: "finishing a pool's tasks", Trend: report.TrendRising}}
 		}
 	}

@@ -51,15 +51,18 @@ func stepper(t *testing.T, script string) (dir string, step func() Outputs) {
 
 func TestSignsOfProgress(t *testing.T) {
 	for kind, want := range map[string]report.Sign{
-		"log":       {Text: "writing DIR/log", Trend: report.TrendRising},
-		"gauges":    {Text: "writing DIR/log", Trend: report.TrendWandering},
-		"one line":  {},
-		"buffer":    {Text: "printing new lines into stdio's buffer", Trend: report.TrendRising},
-		"files":     {Text: "writing files in DIR/out", Trend: report.TrendRising},
-		"heartbeat": {Text: "writing DIR/alive", Trend: report.TrendWandering},
-		"commands":  {Text: "starting and finishing commands"},
-		"naps":      {},
-		"probes":    {},
+		"log":         {Text: "writing DIR/log", Trend: report.TrendRising},
+		"gauges":      {Text: "writing DIR/log", Trend: report.TrendWandering},
+		"one line":    {},
+		"buffer":      {Text: "printing new lines into stdio's buffer", Trend: report.TrendRising},
+		"files":       {Text: "writing files in DIR/out", Trend: report.TrendRising},
+		"heartbeat":   {Text: "writing DIR/alive", Trend: report.TrendWandering},
+		"commands":    {Text: "starting and finishing commands"},
+		"thread pool": {Text: "finishing a pool's tasks", Trend: report.TrendRising},
+		"map":         {Text: "finishing a pool's tasks", Trend: report.TrendRising},
+		"stuck map":   {},
+		"naps":        {},
+		"probes":      {},
 	} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()

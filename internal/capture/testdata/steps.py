@@ -1,6 +1,9 @@
 """Takes two steps of the named kind for each line of its input, and then says so on descriptor 3."""
 
+import concurrent.futures
+import functools
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -24,6 +27,39 @@ def create(path):
     os.utime(path, ns=(time.time_ns(),) * 2)  # the kernel's own stamp lags by a tick
 
 
+begun, may_end = multiprocessing.Semaphore(0), multiprocessing.Semaphore(0)
+
+
+def task(_):
+    begun.release()
+    may_end.acquire()
+
+
+def stuck_task(tries):
+    while True:
+        tries += 1
+        task(tries)
+
+
+@functools.cache
+def pool(kind):
+    """Hands a pool all its work, and returns it once the first task has begun."""
+    if kind == "threads":
+        workers = concurrent.futures.ThreadPoolExecutor(1)
+        workers.map(task, range(99))
+    else:
+        workers = multiprocessing.get_context("fork").Pool(1)
+        workers.map_async(task if kind == "processes" else stuck_task, range(99), chunksize=99)
+    begun.acquire()
+    return workers
+
+
+def next_task(kind):
+    pool(kind)
+    may_end.release()
+    begun.acquire()
+
+
 STEPS = {
     "log": lambda n: log.write(f"step {n}\n"),
     "gauges": lambda n: log.write(f"cpu {n * 37 % 11}.{n}\n"),
@@ -32,6 +68,9 @@ STEPS = {
     "files": lambda n: create(Path("out", str(n))),
     "heartbeat": lambda n: create(Path("alive")),
     "commands": lambda n: command("cat", "-", str(n)),
+    "thread pool": lambda n: next_task("threads"),
+    "map": lambda n: next_task("processes"),
+    "stuck map": lambda n: next_task("stuck"),
     "naps": lambda n: command("sleep", str(1000 + n)),
     "probes": lambda n: command("cat"),
 }

@@ -31,10 +31,11 @@ func (r *reader) scopeOf(f frame) *scope {
 		s.values[i] = r.outOfCell(value &^ referenceTags)
 	}
 	s.module = r.moduleOf(s.globals)
-	name := r.function(f.code).name
-	s.place = s.module + "." + name[strings.LastIndexByte(name, '.')+1:]
+	s.place = s.module + "." + bareName(r.function(f.code).name)
 	return s
 }
+
+func bareName(qualified string) string { return qualified[strings.LastIndexByte(qualified, '.')+1:] }
 
 // moduleOf returns the name of a module, which is the first of its globals.
 func (r *reader) moduleOf(globals uint64) string {
@@ -117,8 +118,7 @@ func (r *reader) bound(object uint64) (self uint64, name string) {
 func (r *reader) callableName(object uint64) string {
 	switch r.typeOf(object) {
 	case "function":
-		name := r.function(r.word(object + r.functionCode)).name
-		return name[strings.LastIndexByte(name, '.')+1:]
+		return bareName(r.function(r.word(object + r.functionCode)).name)
 	case "method_descriptor":
 		return r.name(r.attribute(object, "__name__"))
 	}

@@ -64,10 +64,14 @@ func TestC(t *testing.T) {
 			exe := testprog.BuildWith(t, build[0], "testdata/prints.c", build[1:]...)
 			assert.Empty(t, unflushed(t, exe, "", ""))
 			assert.Equal(t, "out\nerr", unflushed(t, exe, "out\n", "err"))
-			assert.Equal(t, strings.Repeat("é", 2046)+"end", unflushed(t, exe, strings.Repeat("é", 5000)+"end", ""))
+			assert.Equal(t, strings.Repeat("é", 5000)+"end", unflushed(t, exe, strings.Repeat("é", 5000)+"end", ""))
 			assert.Equal(t, "err", unflushed(t, exe, "out\n", "err", "damage"))
 		})
 	}
+}
+
+func TestLastStartsWithAWholeCharacter(t *testing.T) {
+	assert.Equal(t, "éend", Last([]byte("ééend"), 6))
 }
 
 func TestCPlusPlus(t *testing.T) {
