@@ -24,9 +24,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     ]:
         group.addoption(f"--hangwatch-{name}", metavar=metavar, help=text)
         parser.addini(f"hangwatch_{name.replace('-', '_')}", text, default=None)
-    text = "name the stuck or faulting CUDA kernel from the driver's core dump"
-    group.addoption("--hangwatch-gpu-dump", action="store_true", default=None, help=text)
-    parser.addini("hangwatch_gpu_dump", text, type="bool", default=False)
+    for name, text in [
+        ("gpu-dump", "name the stuck or faulting CUDA kernel from the driver's core dump"),
+        ("locals", "show the variables of your Python frames in a report"),
+    ]:
+        group.addoption(f"--hangwatch-{name}", action="store_true", default=None, help=text)
+        parser.addini(f"hangwatch_{name.replace('-', '_')}", text, type="bool", default=False)
+    text = "count code from under this folder as yours, even if it is installed"
+    group.addoption("--hangwatch-mine", action="append", metavar="DIR", help=f"{text}; may be repeated")
+    parser.addini("hangwatch_mine", text, type="paths")
 
 
 @hook(hookwrapper=True, tryfirst=True)

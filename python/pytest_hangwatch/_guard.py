@@ -89,6 +89,8 @@ class Guard:
             "grace": self.settings.grace,
             "reports": self.settings.reports,
             "gpu_dump": self.settings.gpu_dump,
+            "locals": self.settings.locals,
+            "mine": self.settings.mine,
             "captured": self.settings.captures_descriptors,
             "log": self.log.fileno() if self.log else 0,
             "session": {"boot": self._began[0], "pid": self._began[1]},

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from . import _xdist
 from ._guard import Guard, last_words_file
 from ._hooks import Wrapper, hook
 from ._journal import LastWords
@@ -27,6 +28,11 @@ class LostWorkers:
         if node.gateway.spec.popen and not node.gateway.spec.via:  # on this machine
             node.workerinput["hangwatch_last_words"] = last_words_file()
 
+    @hook(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if Path(node.workerinput.get("hangwatch_last_words", "")).is_file():
+            _xdist.retire_hung_test(self._config, node)
+
     @hook(hookwrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
         """Puts the report in place of "crashed"."""
@@ -40,7 +46,7 @@ class LostWorkers:
         words.fill(report, earlier)
         report.outcome = outcome
         if node is not None:
-            self._spare_a_restart()
+            _xdist.spare_a_restart(self._config)
         yield
         if report.when != "teardown":
             self._config.hook.pytest_runtest_logreport(report=closing(report))
@@ -53,12 +59,6 @@ class LostWorkers:
         except (OSError, ValueError):
             return None
         return words
-
-    def _spare_a_restart(self) -> None:
-        """Keeps hangs from using up xdist's default allowance of crashes, which would end the session."""
-        session: Any = self._config.pluginmanager.get_plugin("dsession")
-        if self._config.getoption("maxworkerrestart", None) is None and getattr(session, "_max_worker_restart", None):
-            session._max_worker_restart += 1
 
 
 def closing(report: pytest.TestReport) -> pytest.TestReport:

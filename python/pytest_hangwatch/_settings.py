@@ -42,6 +42,9 @@ class Settings:
         self.grace = self._time("grace") or 2 * SECOND
         self.reports = self._reports_folder()
         self.gpu_dump = bool(self._given("gpu_dump")[0])
+        self.locals = bool(self._given("locals")[0])
+        mine = getattr(options, "hangwatch_mine", None) or config.getini("hangwatch_mine")
+        self.mine = [os.path.normpath(config.invocation_params.dir / folder) for folder in mine]
         self.captures_descriptors = getattr(options, "capture", None) == "fd"
 
     def _given(self, name: str) -> tuple[object, str]:
@@ -100,6 +103,8 @@ def _installed_binary() -> str | None:
         for line in record.read_text(encoding="utf-8").splitlines():
             if (file := packages / line.partition(",")[0]).name == "hangwatch" and file.is_file():
                 return str(file)
+        if (file := packages / "bin/hangwatch").is_file():  # pip install --target, whose record is wrong
+            return str(file)
     return None
 
 
@@ -109,5 +114,7 @@ def no_binary() -> pytest.UsageError:
     elif named := os.environ.get("HANGWATCH_BIN"):
         cause = f"HANGWATCH_BIN names {named}, which is not an executable file"
     else:
-        cause = "the hangwatch binary is not on PATH: install it, or name it in HANGWATCH_BIN"
+        cause = (
+            "the hangwatch binary is not on PATH: install a release's wheel, which has it, or name it in HANGWATCH_BIN"
+        )
     return pytest.UsageError(f"a hangwatch limit is set, but {cause}")

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import warnings
+import zlib
 from types import FrameType
 
 import pytest
@@ -16,8 +17,14 @@ from ._watcher import Span, Watcher, now
 
 # A test that goes on after an interruption, in a finally block or a retry loop, has at most this long until the next.
 _UNWIND_TIME = 10 * SECOND
-# An id may spell out large parameters.
-LONGEST_ID = 1000
+_LONGEST_ID = 1000
+
+
+def short_id(nodeid: str) -> str:
+    """Cuts an id that spells out large parameters, and keeps it apart from others that start alike."""
+    if len(nodeid) <= _LONGEST_ID:
+        return nodeid
+    return f"{nodeid[:_LONGEST_ID]}...{zlib.crc32(nodeid.encode(errors='replace')):08x}"
 
 
 class Timer:
@@ -25,8 +32,6 @@ class Timer:
 
     def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
         self.failure: BaseException | None = None
-        # What the failure's message starts with.
-        self.prefix = ""
         self.lost = False
         self._left = 0
         self._deadline: int | None = None
@@ -43,7 +48,7 @@ class Timer:
                 signal.signal(self._signal, self._old_handler)
 
     def begin_test(self, test: str, prefix: str = "") -> None:
-        self._span, self.prefix = Span(test[:LONGEST_ID], since=self.watcher.moment()), prefix
+        self._span = Span(short_id(test), prefix=prefix, since=self.watcher.moment())
 
     def begin_phase(self, phase: str, limit: int) -> None:
         # The phases share one limit, but the teardown of a test that has used it up gets it afresh.
@@ -56,7 +61,7 @@ class Timer:
     def begin_part(self, name: str, phase: str) -> None:
         """Goes on to another file or stage, with the time that is left."""
         self.stop()
-        self._span.test, self._span.since = name[:LONGEST_ID], self.watcher.moment()
+        self._span.test, self._span.since = short_id(name), self.watcher.moment()
         self.begin_phase(phase, self._span.limit)
 
     def spare_children(self) -> None:
@@ -102,7 +107,7 @@ class Timer:
             return None
         self._left = min(self._span.limit, _UNWIND_TIME)
         self._span.interruptions += 1
-        failure = pytest.fail.Exception(self.prefix + finding["text"].rstrip(), pytrace=not finding["python"])
+        failure = pytest.fail.Exception(finding["text"].rstrip(), pytrace=not finding["python"])
         self.failure = self.failure or failure
         return failure
 

@@ -15,7 +15,7 @@ from json import JSONDecodeError, dumps, loads  # bound now, like the clock, as 
 from time import clock_gettime_ns
 from typing import Any
 
-_PROTOCOL = 2
+_PROTOCOL = 3
 _PATIENCE = 120  # seconds; every step of the watcher has a shorter deadline of its own
 _NO_SIGPIPE = 0x4000  # MSG_NOSIGNAL, which not every system that imports this has
 _PR_SET_PTRACER = 0x59616D61
@@ -36,6 +36,8 @@ class Span:
 
     test: str = ""
     phase: str = ""
+    # What the failure's message starts with.
+    prefix: str = ""
     began: int = 0
     limit: int = 0
     interruptions: int = 0
@@ -91,7 +93,7 @@ class Watcher:
         self._send(
             f'{{"do":"arm","test":{dumps(span.test)},"phase":"{span.phase}","began":{span.began},'
             f'"deadline":{deadline},"limit":{span.limit},"interruptions":{span.interruptions},'
-            f'"since":{{"boot":{span.since[0]},"pid":{span.since[1]}}}}}'
+            f'"prefix":{dumps(span.prefix)},"since":{{"boot":{span.since[0]},"pid":{span.since[1]}}}}}'
         )
 
     def disarm(self) -> None:

@@ -69,7 +69,7 @@ func (w *watcher) leaveLastWords(arm order, text string) error {
 	if err != nil {
 		return err
 	}
-	words := lastWords{Test: arm.Test, Phase: arm.Phase, Text: text, Seconds: (now() - arm.Began).Seconds()}
+	words := lastWords{Test: arm.Test, Phase: arm.Phase, Text: arm.Prefix + text, Seconds: (now() - arm.Began).Seconds()}
 	words.Stdout, words.Stderr = w.captured()
 	if w.Log != 0 && arm.Phase != "collect" {
 		words.Log = w.endOfFile(w.Log)

@@ -65,9 +65,14 @@ func (w *watcher) addEvidence(rep *report.Report, faulted []report.Kernel) {
 	if learned := len(rep.Faults) > 0 || rep.GPU != nil; learned && len(rep.Processes) > 0 {
 		diagnose.Report(rep)
 	}
+	hideSecrets(rep, scanner.Masks())
+}
+
+// hideSecrets covers what the watcher adds to an inspection's report, or writes without one.
+func hideSecrets(rep *report.Report, masks []string) {
 	var secrets redact.Redactor
 	secrets.AddEnviron(os.Environ())
-	for _, mask := range scanner.Masks() {
+	for _, mask := range masks {
 		secrets.AddValue(mask)
 	}
 	secrets.Report(rep)

@@ -107,6 +107,7 @@ func (w *watcher) gpuFault(test string) finding {
 		return finding{Text: fmt.Sprintf("hangwatch: a GPU fault in %s left a core dump that cannot be read: %v", test, err)}
 	}
 	rep.Test, rep.PID, rep.ExitCode = test, w.PID, exitTestsFailed
+	hideSecrets(rep, nil)
 	w.publish(rep)
 	return finding{Text: rep.Text()}
 }

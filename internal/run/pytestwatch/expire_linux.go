@@ -53,7 +53,7 @@ func (w *watcher) expire(arm order, rep *report.Report) error {
 			return w.abandon(arm, rep, "")
 		case next.Do == "collect":
 			w.publish(rep)
-			return w.send(finding{Text: rep.Text(), Python: hasFrame(rep, func(report.Frame) bool { return true })})
+			return w.send(finding{Text: arm.Prefix + rep.Text(), Python: hasFrame(rep, func(report.Frame) bool { return true })})
 		}
 	}
 }

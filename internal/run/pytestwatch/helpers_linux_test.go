@@ -121,6 +121,8 @@ type result struct {
 	// cases has the XML inside each case, and seconds its time.
 	cases   map[string]string
 	seconds map[string]float64
+	// total is the session's time in junit.xml.
+	total float64
 }
 
 // run also checks that nothing of the session outlives it.
@@ -140,18 +142,22 @@ func (s *session) run() result {
 	testprog.Until(s.t, "the session's processes have gone", func() bool { return !s.hasProcesses() })
 
 	var junit struct {
-		Cases []struct {
-			Name     string   `xml:"name,attr"`
-			Seconds  float64  `xml:"time,attr"`
-			Inner    string   `xml:",innerxml"`
-			Failures []string `xml:"failure"`
-			Errors   []string `xml:"error"`
-		} `xml:"testsuite>testcase"`
+		Suite struct {
+			Seconds float64 `xml:"time,attr"`
+			Cases   []struct {
+				Name     string   `xml:"name,attr"`
+				Seconds  float64  `xml:"time,attr"`
+				Inner    string   `xml:",innerxml"`
+				Failures []string `xml:"failure"`
+				Errors   []string `xml:"error"`
+			} `xml:"testcase"`
+		} `xml:"testsuite"`
 	}
 	if text, err := os.ReadFile(filepath.Join(s.dir, "junit.xml")); err == nil {
 		require.NoError(s.t, xml.Unmarshal(text, &junit))
 	}
-	for _, c := range junit.Cases {
+	r.total = junit.Suite.Seconds
+	for _, c := range junit.Suite.Cases {
 		r.cases[c.Name], r.seconds[c.Name] = c.Inner, c.Seconds
 		if texts := append(c.Failures, c.Errors...); len(texts) > 0 {
 			r.failures[c.Name] += strings.Join(texts, "\n")

@@ -161,6 +161,7 @@ func TestDebuggerSuspendsTheLimit(t *testing.T) {
 	assert.NotContains(t, string(person.screen)+r.stderr, "hangwatch: ")
 }
 
+// .ci/install-test tries the wheels that hold the command too.
 func TestInstalledFromAWheel(t *testing.T) {
 	s := newSession(t, "test_installed test_child")
 	const debian = "/usr/bin/python3"
@@ -169,6 +170,7 @@ func TestInstalledFromAWheel(t *testing.T) {
 	}
 	source, venv := t.TempDir(), t.TempDir()
 	require.NoError(t, os.CopyFS(source, os.DirFS("../../../python")))
+	_ = os.Remove(source + "/LICENSE") // a link to what was not copied
 	testprog.Run(t, debian, "-m", "build", "--wheel", "--no-isolation", "--outdir", venv, source)
 	wheels, _ := filepath.Glob(venv + "/pytest_hangwatch-*.whl")
 	require.Len(t, wheels, 1)

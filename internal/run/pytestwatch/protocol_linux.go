@@ -15,7 +15,7 @@ import (
 )
 
 // protocol changes whenever a plugin and a binary of different versions would misunderstand each other.
-const protocol = 2
+const protocol = 3
 
 // maxLine bounds a message. Only a test's id, which may spell out its parameters, is long.
 const maxLine = 1 << 20
@@ -34,6 +34,9 @@ type settings struct {
 	Reports string
 	// GPUDump asks for CUDA's core dump to be armed.
 	GPUDump bool `json:"gpu_dump"`
+	// Locals and Mine are the command's flags of those names.
+	Locals bool
+	Mine   []string
 	// Captured says that pytest points its standard output and error at files while a test runs.
 	Captured bool
 	// Log is pytest's descriptor of a file with the running phase's log records, or 0.
@@ -79,6 +82,8 @@ type order struct {
 	Test string
 	// Phase is "setup", "call" or "teardown" of a test, "collect" of a file, or "start" or "exit" of the session.
 	Phase string
+	// Prefix is what the failure's text starts with. Suites match pytest-timeout's words there.
+	Prefix string
 	// Began, when the phase did, and Deadline are on CLOCK_MONOTONIC.
 	Began, Deadline, Limit time.Duration
 	// Since is when the test's own children begin.

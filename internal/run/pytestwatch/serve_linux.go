@@ -141,7 +141,8 @@ func (w *watcher) guard(arm order) (order, error) {
 
 func (w *watcher) options(arm order, sample time.Duration) watch.InspectOptions {
 	return watch.InspectOptions{
-		Sample: sample, Final: true, Marker: w.marker, Test: arm.subject(), ExitCode: exitTestsFailed,
+		Evidence: watch.Evidence{Locals: w.Locals, Mine: w.Mine},
+		Sample:   sample, Final: true, Marker: w.marker, Test: arm.subject(), ExitCode: exitTestsFailed,
 		Limit: &report.Limit{Flag: arm.flag(), Seconds: report.SecondsOf(arm.Limit)},
 	}
 }

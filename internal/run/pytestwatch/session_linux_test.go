@@ -1,8 +1,10 @@
 package pytestwatch
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -31,6 +33,8 @@ func TestSessionGoesOnAfterANativeHang(t *testing.T) {
 	assert.Contains(t, r.cases["test_skipped"], "no GPU")
 	assert.Contains(t, r.stdout, "ValueError: an earlier failure")
 	assert.Regexp(t, "2 failed, 3 passed, 1 skipped, .*1 error", r.stdout)
+	assert.Contains(t, r.stdout, "UserWarning: an earlier warning")
+	assert.GreaterOrEqual(t, r.total, r.seconds["test_makes_a_mess"]+r.seconds["test_native_teardown"])
 	assert.Equal(t, exitTestsFailed, r.status)
 	litter, _ := filepath.Glob(s.dir + "/pytest-hangwatch-*")
 	assert.Empty(t, litter)
@@ -111,6 +115,50 @@ func TestSubtestsAndReruns(t *testing.T) {
 	r.failsWith(t, "test_unittest_subtests", "forever")
 	assert.Regexp(t, "2 failed, 1 passed, .*1 rerun", r.stdout)
 	assert.Empty(t, r.stderr)
+}
+
+func TestNativeHangIsRerun(t *testing.T) {
+	s := newSession(t, "test_logs test_native_once test_native_always test_native_not_rerun test_passes", shortGrace, "--log-file=log")
+	r := s.withPlugins().run()
+	r.failsWith(t, "test_native_always", "await_doorbell")
+	r.failsWith(t, "test_native_not_rerun", "await_doorbell")
+	assert.Regexp(t, "2 failed, 3 passed, .*2 rerun", r.stdout)
+	assert.Contains(t, r.stdout, "said each time")
+	assert.GreaterOrEqual(t, r.total, 8.0)
+	log, err := os.ReadFile(s.dir + "/log")
+	require.NoError(t, err)
+	assert.Contains(t, string(log), "said before any hang")
+}
+
+func TestLongIdsThatStartAlike(t *testing.T) {
+	r := newSession(t, "test_long_id", shortGrace).run()
+	assert.Len(t, r.passed, 1)
+	assert.Contains(t, r.failures["test_long_id["+strings.Repeat("x", 2000)+"second]"], "await_doorbell")
+}
+
+func TestXdistRunsAHungTestOnce(t *testing.T) {
+	for _, mode := range []string{"loadfile", "loadgroup"} {
+		t.Run(mode, func(t *testing.T) {
+			r := newSession(t, "test_logs test_gil test_skipped test_passes", "-n", "1", "--dist", mode, shortGrace).run()
+			r.failsWith(t, "test_gil", "await_doorbell")
+			assert.Contains(t, r.stdout, "1 failed, 2 passed, 1 skipped")
+		})
+	}
+}
+
+func TestLocalsWithoutSecrets(t *testing.T) {
+	s := newSession(t, "test_knows_secrets", "--hangwatch-locals", "--hangwatch-reports=.")
+	r := s.setenv("API_TOKEN=correct-horse-battery").run()
+	r.failsWith(t, "test_knows_secrets", "'shard-7'", "[redacted]")
+	files, _ := filepath.Glob(s.dir + "/cases-py-*")
+	require.Len(t, files, 2)
+	texts := r.failures["test_knows_secrets"]
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		texts += string(text)
+	}
+	assert.NotRegexp(t, "correct-horse|masked-1234", texts)
 }
 
 func TestGPUDump(t *testing.T) {

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import unittest
+import warnings
 from pathlib import Path
 
 import pytest
@@ -212,7 +213,12 @@ def hold_gil():
 def test_fails(record_property):
     record_property("odd", object())
     print("said before failing")
+    warnings.warn("an earlier warning", stacklevel=1)
     raise ValueError("an earlier failure")
+
+
+def test_logs():
+    logging.getLogger("cases").warning("said before any hang")
 
 
 def test_skipped():
@@ -280,6 +286,42 @@ def test_hangs_once():
     if not Path("tried").exists():
         Path("tried").touch()
         forever()
+
+
+@pytest.mark.timeout(1)
+@pytest.mark.flaky(reruns=2, only_rerun="Timeout")
+def test_native_once():
+    if not Path("tried_native").exists():
+        Path("tried_native").touch()
+        hold_gil()
+
+
+@short
+@pytest.mark.flaky(reruns=1)
+def test_native_always():
+    print("said each time")
+    hold_gil()
+
+
+@short
+@pytest.mark.flaky(reruns=1, only_rerun="ValueError")
+def test_native_not_rerun():
+    hold_gil()
+
+
+@short
+@pytest.mark.parametrize("text", ["x" * 2000 + "first", "x" * 2000 + "second"])
+def test_long_id(text):
+    if text.endswith("second"):
+        hold_gil()
+
+
+@short
+def test_knows_secrets():
+    shard, login = "shard-" + str(7), os.environ["API_TOKEN"]
+    masked = "masked-" + str(12345678)
+    print("::add-mask::" + masked)
+    subprocess.run([DOORBELL, shard, login, masked], check=False)
 
 
 @short
