@@ -38,9 +38,9 @@ func (t *target) readRuntimeWaits(scene *waits.Scene, mem *memory.Cache) {
 		if g.Descriptor == nil {
 			continue
 		}
-		if wait := scene.OfDescriptor(process, g.Descriptor.FD, g.Descriptor.Writing); wait != nil {
-			*g.Wait = *wait
-			g.Wait.Confirmed = false // it may have a deadline
+		*g.Wait = *scene.OfDescriptor(process, g.Descriptor.FD, g.Descriptor.Writing)
+		if g.Wait.Kind == report.WaitSocket && slices.Contains(g.Wait.Processes, process.PID) {
+			g.Descriptor.Peers = scene.Peers(process, g.Descriptor.FD)
 		}
 	}
 }

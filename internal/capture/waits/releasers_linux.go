@@ -217,7 +217,7 @@ func (f *finder) stackOwner(address uint64) (tid int) {
 
 // pollers returns the threads that have the other end of waiter's socket in a struct pollfd on their stacks.
 func (f *finder) pollers(waiter *suspect) (releasers []report.Releaser) {
-	peers := f.peerDescriptors(f.Process, waiter.TID)
+	peers := f.PeersOfThread(f.Process, waiter.TID)
 	isEntry := func(word uint64) bool {
 		events := word >> 32 & 0xffff
 		return events&unix.POLLIN != 0 && events < 1<<4 && word>>48 < 1<<6 && slices.Contains(peers, int(uint32(word)))

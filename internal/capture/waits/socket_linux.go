@@ -77,12 +77,16 @@ func (c call) socket(target string, way direction) report.Wait {
 	return wait
 }
 
-// peerDescriptors returns those by which p has the other end of the socket that one of its threads is blocked on.
-func (s *Scene) peerDescriptors(p *Process, tid int) (fds []int) {
-	fd, blocked := s.blockedOn[tid]
-	if !blocked {
-		return nil
+// PeersOfThread is [Scene.Peers] for the socket that a thread is blocked on.
+func (s *Scene) PeersOfThread(p *Process, tid int) []int {
+	if fd, blocked := s.blockedOn[tid]; blocked {
+		return s.Peers(p, fd)
 	}
+	return nil
+}
+
+// Peers returns the descriptors by which p has the other end of one of its own sockets.
+func (s *Scene) Peers(p *Process, fd int) (fds []int) {
 	for _, d := range s.inside().byTarget[s.socketAt(p, call{Scene: s, Process: p}.link(fd)).peer] {
 		if d.pid == p.PID {
 			fds = append(fds, d.fd)

@@ -33,6 +33,8 @@ type step struct {
 	lines []int
 	// globals and fields are the addresses, and the offsets from a pointer, that the code before it uses.
 	globals, fields []uint64
+	// last says that the function returns right after it.
+	last bool
 }
 
 func actionOf(function string) action {
@@ -109,6 +111,7 @@ func (p *process) readFacts(f *facts, fn pclntab.Func) {
 			start = end - min(end, channelWindow)
 		}
 		s.globals, s.fields = references(machine, code[start:end], entry+start), fieldLoads(machine, code[start:end])
+		s.last = returnsAtOnce(machine, code[end:])
 		f.steps = append(f.steps, s)
 	}
 	slices.SortStableFunc(f.steps, func(a, b step) int { return slices.Compare(a.lines, b.lines) })

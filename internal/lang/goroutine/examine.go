@@ -39,10 +39,44 @@ func (l *linker) examine(g *G) {
 		l.offerLocks(g, f, actLock, actUnlock, explained[actUnlock])
 		l.offerLocks(g, f, actReadLock, actReadUnlock, explained[actReadUnlock])
 		// The call that it is parked in does nothing for others.
-		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool { return s.pc == f.pc })
+		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool { return s.pc == f.pc || l.hasCountedOff(f, s) })
 		steps, words = slices.Concat(steps, deferred, pending), append(words, f.words...)
+		for _, s := range f.steps {
+			if s.last && s.pc != f.pc && l.isFirstFunction(g, i) {
+				deferred = append(deferred, s)
+			}
+		}
+		l.noteDebts(g, deferred, f.words)
 	}
-	l.offerSteps(g, steps, words)
+	l.eachTarget(steps, words, func(addr uint64, actions action, near nearness) { l.offer(g, addr, actions, near) })
+	l.offerPipes(g, words)
+	l.offerSockets(g, words)
+}
+
+// hasCountedOff reports whether a step is a wait group's Done that a frame has passed, as in one that says "I have started".
+func (l *linker) hasCountedOff(f frameView, s step) bool {
+	if s.action != actDone || l.factsAt(s.pc-1) != f.facts {
+		return false
+	}
+	return slices.Compare(s.lines, l.linesAt(f.pc-1)) < 0
+}
+
+// isFirstFunction reports whether a frame is that of the function which a go statement names.
+func (l *linker) isFirstFunction(g *G, i int) bool {
+	const underneath = 2 // goexit, and a wrapper that holds the arguments
+	switch len(g.Frames) - 1 - i {
+	case underneath - 1:
+		return true
+	case underneath:
+		return strings.Contains(g.Start, ".gowrap")
+	}
+	return false
+}
+
+// noteDebts records the resources on which a goroutine will announce that it has finished.
+func (l *linker) noteDebts(g *G, closing []step, words []uint64) {
+	closing = slices.DeleteFunc(closing, func(s step) bool { return s.action != actSend && s.action != actDone })
+	l.eachTarget(closing, words, func(addr uint64, actions action, _ nearness) { l.debts[debt{g, addr}] |= actions })
 }
 
 func (l *linker) offerOnce(g *G, f frameView) {
@@ -75,6 +109,7 @@ func (l *linker) deferredCalls(g *G, f frameView) (steps []step, explained map[a
 		}
 		explained[act]++
 		l.offer(g, f.words[i+1], act, exact)
+		l.debts[debt{g, f.words[i+1]}] |= act & (actSend | actDone)
 	}
 	return steps, explained
 }
@@ -152,8 +187,9 @@ func (l *linker) futureSteps(f *facts) []step {
 	return steps
 }
 
-// offerSteps offers the resources that a goroutine's words lead to, for the steps that it may yet take.
-func (l *linker) offerSteps(g *G, steps []step, words []uint64) {
+// eachTarget visits the resources that some words lead to, with what the steps may do to each.
+func (l *linker) eachTarget(steps []step, words []uint64, visit func(addr uint64, actions action, near nearness)) {
+	words = slices.Clip(words)
 	var possible action
 	byField := map[uint64]action{}
 	for _, s := range steps {
@@ -163,8 +199,8 @@ func (l *linker) offerSteps(g *G, steps []step, words []uint64) {
 			byField[field] |= s.action
 		}
 		for _, global := range s.globals {
-			l.offer(g, global, s.action, exact)
-			l.offer(g, l.word(global), s.action, exact)
+			visit(global, s.action, exact)
+			visit(l.word(global), s.action, exact)
 			if l.objectAt(l.word(global)).size > 0 {
 				words = append(words, l.word(global))
 			}
@@ -180,7 +216,7 @@ func (l *linker) offerSteps(g *G, steps []step, words []uint64) {
 			if r.nearness == indirect {
 				actions = possible&^(actSend|actReceive) | byField[r.field]
 			}
-			l.offer(g, r.addr, actions, r.nearness)
+			visit(r.addr, actions, r.nearness)
 		}
 	}
 }

@@ -45,6 +45,12 @@ type candidate struct {
 	nearness
 }
 
+// A debt is a resource that a goroutine will act on as it ends, or in a deferred call.
+type debt struct {
+	*G
+	addr uint64
+}
+
 // A linker finds who can end the waits of a process's goroutines.
 type linker struct {
 	*process
@@ -53,6 +59,9 @@ type linker struct {
 	reaches    map[[2]uint64][]reach
 	future     map[*facts][]step
 	candidates map[need][]candidate
+	debts      map[debt]action
+	pipes      map[uint64]bool // the channels of the io.Pipes that are waited for
+	sockets    socketUsers
 	budget     int
 }
 
@@ -65,12 +74,14 @@ func Link(gs []G) {
 	}
 	l := &linker{
 		process: gs[0].process, wanted: map[uint64]action{}, inObject: map[uint64][]uint64{}, reaches: map[[2]uint64][]reach{},
-		future: map[*facts][]step{}, candidates: map[need][]candidate{}, budget: maxLinkedWords,
+		future: map[*facts][]step{}, candidates: map[need][]candidate{}, debts: map[debt]action{}, pipes: map[uint64]bool{},
+		sockets: newSocketUsers(gs), budget: maxLinkedWords,
 	}
 	l.mem.Reset()
 	l.findHeap(l.word(l.all))
 	for _, g := range gs {
 		for _, n := range g.needs {
+			l.pipes[n.addr] = l.pipes[n.addr] || g.onPipe
 			_, known := l.wanted[n.addr]
 			l.wanted[n.addr] |= n.ends
 			if o := l.objectAt(n.addr); !known && o.size > 0 && len(l.inObject[o.start]) < maxReleasers {
@@ -80,7 +91,7 @@ func Link(gs []G) {
 	}
 	tests := map[uint64]*G{}
 	for i := range gs {
-		if g := &gs[i]; !g.System && len(l.wanted) > 0 && l.budget > 0 {
+		if g := &gs[i]; !g.System && len(l.wanted)+len(l.sockets.byFD) > 0 && l.budget > 0 {
 			l.examine(g)
 			tests[g.testSignal] = g
 		}
@@ -90,15 +101,17 @@ func Link(gs []G) {
 			l.link(g)
 		}
 	}
+	l.linkSockets(gs)
+	l.linkLibraries(gs)
 }
 
 // linkTest explains the waits that package testing makes on channels of its own.
 func (l *linker) linkTest(g *G, tests map[uint64]*G) bool {
-	depth := l.runtimeDepth(g)
-	if depth == len(g.Frames) || !strings.HasPrefix(l.functionAt(g.Frames[depth].PC-1), "testing.") {
+	caller := l.waitingFunction(g)
+	if !strings.HasPrefix(caller, "testing.") {
 		return false
 	}
-	switch subtest, caller := tests[g.needs[0].addr], l.functionAt(g.Frames[depth].PC-1); {
+	switch subtest := tests[g.needs[0].addr]; {
 	case subtest != nil && subtest != g:
 		g.Wait.Kind, g.Wait.Object = report.WaitJoin, "the test "+subtest.Test
 		g.Wait.Releasers = []report.Releaser{{Goroutine: subtest.ID, Evidence: report.EvidenceRuns}}
@@ -127,6 +140,10 @@ func (l *linker) link(g *G) {
 		}
 		for _, c := range found {
 			r := report.Releaser{Goroutine: c.ID, Evidence: evidence}
+			// One of a select's cases is often for an error or a shutdown that nobody expects.
+			if len(g.needs) == 1 && l.debts[debt{c.G, n.addr}]&n.ends != 0 {
+				r.Evidence = report.EvidenceRuns
+			}
 			if len(g.Wait.Releasers) < maxReleasers && !slices.Contains(g.Wait.Releasers, r) {
 				g.Wait.Releasers = append(g.Wait.Releasers, r)
 			}
@@ -142,7 +159,7 @@ func (l *linker) best(n need) []candidate {
 	if n.ends == actUnlock && slices.ContainsFunc(found, func(c candidate) bool { return !waits(c) && c.nearness < indirect }) {
 		found = slices.DeleteFunc(slices.Clone(found), waits)
 	}
-	if len(found) == 0 || n.ends&(actSend|actReceive) != 0 {
+	if len(found) == 0 || n.ends&(actSend|actReceive|actDone) != 0 {
 		return found
 	}
 	nearest := slices.MinFunc(found, func(a, b candidate) int { return int(a.nearness - b.nearness) }).nearness

@@ -1,6 +1,7 @@
 package goroutine
 
 import (
+	"bytes"
 	"debug/elf"
 	"encoding/binary"
 )
@@ -93,4 +94,39 @@ func fieldLoads(machine elf.Machine, code []byte) (offsets []uint64) {
 		}
 	}
 	return offsets
+}
+
+// returnsAtOnce reports whether machine code does no more than leave its frame and return.
+func returnsAtOnce(machine elf.Machine, code []byte) bool {
+	if machine == elf.EM_AARCH64 {
+		const ret, longest = 0xd65f03c0, 16
+		for i := 0; i+4 <= min(len(code), longest); i += 4 {
+			word := binary.LittleEndian.Uint32(code[i:])
+			if branches := word>>26&7 == 5; branches {
+				return word == ret
+			}
+		}
+		return false
+	}
+	for range 4 { // padding may come anywhere
+		code = trimAny(code, amd64Padding...)
+		if len(code) > 7 && code[0] == 0x48 && code[2] == 0xc4 { // ADD to RSP, of one byte or four
+			if code[1] == 0x83 {
+				code = code[4:]
+			} else {
+				code = code[7:]
+			}
+		}
+		code = bytes.TrimPrefix(code, []byte{0x5d}) // POP RBP
+	}
+	return len(code) > 0 && code[0] == 0xc3
+}
+
+var amd64Padding = []string{"\x90", "\x66\x90", "\x0f\x1f\x00", "\x0f\x1f\x40\x00", "\x0f\x1f\x44\x00\x00", "\x66\x0f\x1f\x44\x00\x00"}
+
+func trimAny(code []byte, prefixes ...string) []byte {
+	for _, prefix := range prefixes {
+		code = bytes.TrimPrefix(code, []byte(prefix))
+	}
+	return code
 }

@@ -49,6 +49,8 @@ type need struct {
 type Descriptor struct {
 	FD      int
 	Writing bool
+	// Peers are those by which its own process has a socket's other end. They are for the caller to set before [Link].
+	Peers []int
 }
 
 // readWait says what a parked goroutine waits for. Who can end the wait is left to [Link].
@@ -72,6 +74,7 @@ func (p *process) readWait(g *G, r record) {
 	case reason == "semacquire" || strings.HasPrefix(reason, "sync."):
 		p.semaphoreWait(g, r)
 	}
+	p.nameLibraryWait(g)
 }
 
 func channelKind(reason string) report.WaitKind {
@@ -100,7 +103,9 @@ func (p *process) channelWait(g *G, r record, reason string) {
 		g.needs, names = append(g.needs, need{channel, ends}), append(names, p.channelName(g, channel))
 	}
 	if len(g.needs) == 0 {
-		g.Wait.Kind, g.Wait.Object = report.WaitSleep, ""
+		if g.Wait.Kind, g.Wait.Object = report.WaitSleep, ""; reason == "chan receive" {
+			g.Wait.Detail = "on a timer's channel, which stays empty if the timer was stopped or has been drained"
+		}
 		return
 	}
 	first := g.needs[0]
