@@ -31,6 +31,7 @@ func (t *target) readPythonWaits(scene *waits.Scene, mem *memory.Cache) {
 	host := cpython.Host{
 		Threads: map[int]cpython.HostThread{}, Forked: t.isFork(), OwnPIDs: t.outer == nil, Now: time.Duration(now.Nano()),
 		Descriptor: func(fd int, writing bool) *report.Wait { return scene.OfDescriptor(process, fd, writing) },
+		Peers:      func(fd int) []int { return scene.Peers(process, fd) },
 	}
 	for i := range t.threads {
 		th := &t.threads[i]
@@ -38,6 +39,9 @@ func (t *target) readPythonWaits(scene *waits.Scene, mem *memory.Cache) {
 		resumed := th.Syscall == "restart_syscall" && th.Wait != nil && th.Wait.Kind != report.WaitSleep
 		if th.Syscall == "futex" || resumed {
 			seen.Futex = th.polled.Syscall.Args[0]
+		}
+		if th.Wait != nil && th.Wait.Kind == report.WaitSocket {
+			seen.Peers = scene.PeersOfThread(process, th.TID)
 		}
 		host.Threads[th.inner] = seen
 	}

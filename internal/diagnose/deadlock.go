@@ -154,9 +154,16 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 		f.Advice = nobodyAdvice
 	}
 	switch {
+	case first.wait.Lost != "" && first.Task != 0:
+		f.Summary = "nothing will resume " + first.label() + first.in()
+		f.Advice = "keep a task's loop running until the task ends, and reach a loop from other threads only with call_soon_threadsafe"
+		return f
 	case first.wait.Lost != "" && first.traits().exclusive:
 		f.Summary = "nobody is left to release " + cmp.Or(first.wait.Object, first.traits().noun)
 		f.Advice = "unlock on every path out of the owner; after a fork in a threaded program, exec at once or use pthread_atfork"
+		if !first.isMain() {
+			f.Advice = "in a program that has threads, start processes by spawn or forkserver, not by fork"
+		}
 		return f
 	case first.wait.Lost != "":
 		f.Summary, f.Advice = "nothing can end the wait of "+first.label()+first.in(), first.traits().advice

@@ -72,6 +72,6 @@ func (g *graph) record(f finding) {
 	}
 	g.report.Verdict = &f.Verdict
 	if g.report.Test == "" {
-		g.report.Test = g.runningTest(f.culprits)
+		g.report.Test = g.runningTest(f.culprits, f.trail)
 	}
 }

@@ -195,12 +195,23 @@ func (g *graph) describeSleeper(t *thread) finding {
 		f.Blame = report.BlameUnknown
 	case t.isForked() && t.stack.openMP.Kind != "":
 		f.Advice = "this process was forked, and an OpenMP team's threads stay behind in the parent: use spawn, or no OpenMP before the fork"
+	case t.traits().forResult && g.allIdle(t.wait.Processes):
+		f.note("every worker of its pool is idle, so the job was lost")
+		f.Advice = "look for a worker that was killed or exited inside the job, or for a result that could not be unpickled"
 	case t.inTask && t.alike > 1 && t.awaitsOwnResult():
 		f.culprits = t.withPeers()
 		f.note(fmt.Sprintf("%d workers wait here, each inside a task", len(f.culprits)))
 		f.Advice = "if they wait for tasks of their own pool, no worker is left to run those: do not wait inside a task"
 	}
 	return f
+}
+
+// allIdle reports whether there are such processes, and each is a worker with no task.
+func (g *graph) allIdle(pids []int) bool {
+	return len(pids) > 0 && !slices.ContainsFunc(pids, func(pid int) bool {
+		p := g.byPID[pid]
+		return p != nil && p.lead != nil && !p.lead.wait.ForWork
+	})
 }
 
 // describeLoneDeadlock is for a wait that, for all that can be seen, nobody but the waiter could end.

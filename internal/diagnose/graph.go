@@ -154,7 +154,7 @@ func leadRank(t *thread) int {
 		return 6
 	case t.state == stopped && strings.HasSuffix(t.Syscall, "kill"): // it has stopped itself
 		return 5
-	case t.runsGoTest() && t.hasUser() && !t.calls("testing.(*T).Run"):
+	case t.runsGoTest() && t.hasUser() && !t.awaitsSubtests():
 		return 4
 	case t.Goroutine == 1:
 		return 3

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -8,11 +9,14 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// runningTest names the test from the stacks: a culprit's, else that of a process's lead thread.
-func (g *graph) runningTest(culprits []*thread) string {
+// runningTest names the test from the stacks: a culprit's, else one that waits for it, else that of a process's lead thread.
+func (g *graph) runningTest(culprits, trail []*thread) string {
 	const most = 64
 	candidates := slices.Clone(culprits[:min(len(culprits), most)])
 	if len(culprits) > 0 {
+		for _, t := range slices.Backward(trail[:min(len(trail), most)]) {
+			candidates = append(candidates, t)
+		}
 		for p := culprits[0].process; p != nil; p = p.parent {
 			candidates = append(candidates, p.lead)
 		}
@@ -22,7 +26,7 @@ func (g *graph) runningTest(culprits []*thread) string {
 	}
 	for _, t := range candidates {
 		if t != nil {
-			if name := testOnStack(t.Frames); name != "" {
+			if name := cmp.Or(t.Test, testOnStack(t.Frames)); name != "" {
 				return name
 			}
 		}

@@ -39,7 +39,7 @@ func (s *survey) taskWait(st *strand, task uint64) *report.Wait {
 		link(onLoop, l.thread, report.EvidenceHeld)
 		return onLoop
 	case ready && s.isAsleep(l):
-		onLoop.Lost = "the task is ready, but the loop sleeps: another thread must wake it with call_soon_threadsafe"
+		onLoop.Lost = "the loop sleeps on, as nobody woke it when the task became ready"
 		return onLoop
 	case ready:
 		return nil
@@ -87,18 +87,18 @@ func (s *survey) libraryWait(st *strand, wait *report.Wait) bool {
 		wait.Kind = report.WaitChild
 		s.addProcess(wait, s.attribute(self, "_proc"))
 	case "asyncio.streams._wait_for_data":
-		s.descriptorWait(wait, s.transportFD(s.attribute(self, "_transport")), false)
+		s.descriptorWait(st, wait, s.transportFD(s.attribute(self, "_transport")), false)
 	case "asyncio.streams._drain_helper":
 		writer := st.innermost("asyncio.streams.drain")
 		if writer == nil {
 			return false
 		}
-		s.descriptorWait(wait, s.transportFD(s.attribute(writer.local("self"), "_transport")), true)
+		s.descriptorWait(st, wait, s.transportFD(s.attribute(writer.local("self"), "_transport")), true)
 	case "asyncio.selector_events.sock_recv", "asyncio.selector_events.sock_recv_into", "asyncio.selector_events.sock_recvfrom",
 		"asyncio.selector_events.sock_accept":
-		s.descriptorWait(wait, s.socketFD(top.local("sock")), false)
+		s.descriptorWait(st, wait, s.socketFD(top.local("sock")), false)
 	case "asyncio.selector_events.sock_sendall", "asyncio.selector_events.sock_connect":
-		s.descriptorWait(wait, s.socketFD(top.local("sock")), true)
+		s.descriptorWait(st, wait, s.socketFD(top.local("sock")), true)
 	case "asyncio.base_events.serve_forever":
 		wait.Kind, wait.Object, wait.Listening = report.WaitSocket, "a server's socket", true
 	default:
@@ -117,13 +117,16 @@ func (s *survey) futureWait(st *strand, wait *report.Wait, future uint64) {
 	s.primitiveWait(st, wait, primitive{kind: report.WaitFuture, noun: "future"}, future)
 }
 
-func (s *survey) descriptorWait(wait *report.Wait, fd int, writing bool) {
+func (s *survey) descriptorWait(st *strand, wait *report.Wait, fd int, writing bool) {
 	timed := wait.Timed
 	*wait = report.Wait{Kind: report.WaitSocket, Sending: writing}
 	if known := s.host.Descriptor(fd, writing); known != nil {
 		*wait = *known
 	}
 	wait.Timed, wait.Confirmed = timed, false
+	if wait.Kind == report.WaitSocket && len(wait.Processes) > 0 {
+		s.addPeers(st, wait, s.host.Peers(fd))
+	}
 }
 
 // transportFD returns the descriptor of a socket's or a pipe's transport, or -1.

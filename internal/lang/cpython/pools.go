@@ -135,6 +135,7 @@ func (s *survey) addCompleters(st *strand, wait *report.Wait, future uint64, dep
 		for _, process := range s.items(s.attribute(p.remote[future], "processes"), maxFutures) {
 			s.addProcess(wait, process)
 		}
+		s.linkCollector(wait, p.remote[future])
 	case s.isInstance(future, "multiprocessing.pool.ApplyResult", "multiprocessing.pool.IMapIterator"):
 		s.addPoolWorkers(wait, future)
 	case s.linkLoop(st, wait, future):
@@ -143,7 +144,16 @@ func (s *survey) addCompleters(st *strand, wait *report.Wait, future uint64, dep
 	}
 }
 
+// linkCollector links to the thread that takes in a process pool's results, if a callback holds it up.
+func (s *survey) linkCollector(wait *report.Wait, thread uint64) {
+	st := s.byIdent[s.natural(s.attribute(thread, "_ident"))]
+	if st != nil && st.Still && st.innermost("concurrent.futures._base._invoke_callbacks", "multiprocessing.pool._set") != nil {
+		link(wait, st, report.EvidenceRuns)
+	}
+}
+
 func (s *survey) addPoolWorkers(wait *report.Wait, result uint64) {
+	s.linkCollector(wait, s.attribute(result, "_pool", "_result_handler"))
 	busy := s.pools.jobs[s.natural(s.attribute(result, "_job"))]
 	for _, worker := range s.items(s.attribute(result, "_pool", "_pool"), maxFutures) {
 		thread := s.byIdent[s.natural(s.attribute(worker, "_ident"))]

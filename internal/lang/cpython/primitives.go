@@ -172,7 +172,9 @@ func (s *survey) joinWait(st *strand, wait *report.Wait) bool {
 	var thread uint64
 	switch top := st.scopes[0]; top.place {
 	case "threading.join", "threading._wait_for_tstate_lock":
-		thread = top.local("self")
+		if thread = top.local("self"); st.innermost("concurrent.futures.thread._python_exit") != nil {
+			wait.Detail = "the interpreter cannot exit before every task of a ThreadPoolExecutor has ended"
+		}
 	case "threading._shutdown":
 		wait.Detail = "the interpreter cannot exit before every thread that is not a daemon has ended"
 		for _, object := range s.threadObjects(s.in.main) {
@@ -217,6 +219,7 @@ func (s *survey) primitiveWait(st *strand, wait *report.Wait, p primitive, objec
 		return
 	case report.WaitFuture:
 		s.addCompleters(st, wait, object, 0)
+		s.noteFailedWork(st, wait)
 		return
 	case report.WaitSemaphore:
 		s.addHolders(st, wait, object)
@@ -234,6 +237,7 @@ func (s *survey) primitiveWait(st *strand, wait *report.Wait, p primitive, objec
 		}
 	}
 	s.addWakers(st, wait, release{object, p.kind})
+	s.noteFailedWork(st, wait)
 }
 
 // otherWait explains a sleep or a wait for a descriptor that stands for something else.
@@ -241,6 +245,10 @@ func (s *survey) otherWait(st *strand) *report.Wait {
 	wait := *st.Wait
 	if p, object := s.primitiveOf(st); object != 0 && p.kind == report.WaitReceive {
 		wait.Kind, wait.Address, wait.Object, wait.Confirmed = p.kind, report.Address(object), s.label(st, object, p.noun), false
+		return &wait
+	}
+	if len(st.Peers) > 0 {
+		s.addPeers(st, &wait, st.Peers)
 		return &wait
 	}
 	if wait.Kind == report.WaitChild {

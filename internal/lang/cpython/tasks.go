@@ -50,10 +50,15 @@ type eventLoop struct {
 	until uint64
 	// polling says that it has nothing to run, and heldUp that a callback does not return.
 	polling, heldUp bool
+	// wakesSoon says that a timer will end its sleep.
+	wakesSoon bool
 }
 
-// isAsleep reports whether a loop has had nothing to run for a while.
-func (s *survey) isAsleep(l *eventLoop) bool { return l != nil && l.polling && l.thread.Still }
+// isAsleep reports whether a loop has had nothing to run for a while, and will stay asleep.
+// One with a timer may have woken since its thread was looked at.
+func (s *survey) isAsleep(l *eventLoop) bool {
+	return l != nil && l.polling && l.thread.Still && !l.wakesSoon
+}
 
 // findTasks adds a strand for each task of a running loop. Those of other loops are added if something waits for them.
 func (s *survey) findTasks() {
@@ -119,13 +124,14 @@ func (s *survey) findLoop(st *strand) {
 		switch self := sc.local("self"); {
 		case sc.place == "asyncio.base_events._run_once" && loop == 0:
 			loop, l.polling = self, i == 0 || st.scopes[i-1].module == "selectors"
+			_, l.wakesSoon = s.number(sc.local("timeout"))
 			began, known := s.number(sc.local("end_time"))
 			l.heldUp = !l.polling && known && s.host.Now.Seconds()-began > longTurn.Seconds()
 		case sc.place == "asyncio.base_events.run_until_complete" && l.until == 0:
 			loop, l.until = cmp.Or(loop, self), sc.local("future")
 		case sc.place == "asyncio.runners.run" && loop == 0: // a loop in C, such as uvloop
 			loop, l.until = cmp.Or(s.attribute(self, "_loop"), sc.local("loop")), cmp.Or(sc.local("task"), sc.local("main"))
-			l.polling, l.heldUp = i == 0, i > 0 && st.Still
+			l.polling, l.heldUp, l.wakesSoon = i == 0, i > 0 && st.Still, true
 		}
 	}
 	if loop != 0 {
@@ -196,7 +202,9 @@ func (s *survey) loopWait(st *strand) *report.Wait {
 		return nil
 	}
 	wait := &report.Wait{}
-	s.futureWait(st, wait, until)
+	if s.futureWait(st, wait, until); st.innermost("asyncio.runners._cancel_all_tasks") != nil {
+		wait.Detail = "asyncio.run has cancelled them, and one that swallows CancelledError never ends"
+	}
 	if !l.polling && slices.Contains(wait.Releasers, st.as(report.EvidenceRecorded)) {
 		return nil
 	}

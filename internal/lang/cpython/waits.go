@@ -20,6 +20,8 @@ type Host struct {
 	Threads map[int]HostThread
 	// Descriptor returns the wait of one who reads or writes a descriptor, or nil.
 	Descriptor func(fd int, writing bool) *report.Wait
+	// Peers returns the descriptors by which the process has the other end of one of its own sockets.
+	Peers func(fd int) []int
 	// Forked says that the process is a fork that has not called exec.
 	Forked bool
 	// OwnPIDs says that the process numbers other processes as the report does.
@@ -38,6 +40,8 @@ type HostThread struct {
 	Futex uint64
 	// Still says that it has not run for a while, so that its wait is no passing one.
 	Still bool
+	// Peers is as in [Host], for the socket that it is blocked on.
+	Peers []int
 }
 
 // Waits is what the threads and tasks of an interpreter wait for.
@@ -74,9 +78,12 @@ type survey struct {
 	holders map[uint64][]hold
 	wakers  map[release][]*strand // nil until it is needed
 	pools   *pools                // likewise
+	sockets map[int][]socketUser  // likewise; by descriptor
 	tasks   taskSet
 	labels  map[uint64]string
 	labeled map[string]bool
+
+	failureSearches int
 }
 
 // ReadWaits reads what each thread and asyncio task waits for, and who can end that wait.

@@ -29,6 +29,7 @@ func hostOf(in *Interpreter) Host {
 	host := Host{
 		Threads: map[int]HostThread{}, OwnPIDs: true, Now: time.Duration(now.Nano()),
 		Descriptor: func(int, bool) *report.Wait { return nil },
+		Peers:      func(int) []int { return nil },
 	}
 	for tid := range in.Threads {
 		seen := HostThread{TID: tid, Wait: &report.Wait{Kind: report.WaitFile}, Still: true}

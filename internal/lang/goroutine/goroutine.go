@@ -59,7 +59,7 @@ type G struct {
 
 	process *process
 	needs   []need
-	onPipe bool // its channels are those of an io.Pipe
+	onPipe  bool // its channels are those of an io.Pipe
 	// testSignal is the channel on which its test reports its end.
 	testSignal uint64
 	stack      bounds

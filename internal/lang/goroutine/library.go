@@ -20,8 +20,8 @@ const (
 
 // libraryWaits goes by the function that makes the wait.
 var libraryWaits = map[string]report.Wait{
-	"io.(*pipe).read":  {Kind: report.WaitReceive, Object: "an io.Pipe", Detail: "a read ends only when the other end is written or closed"},
-	"io.(*pipe).write": {Kind: report.WaitSend, Object: "an io.Pipe", Detail: "it has no buffer, so a write lasts until all of it is read"},
+	"io.(*pipe).read":   {Kind: report.WaitReceive, Object: "an io.Pipe", Detail: "a read ends only when the other end is written or closed"},
+	"io.(*pipe).write":  {Kind: report.WaitSend, Object: "an io.Pipe", Detail: "it has no buffer, so a write lasts until all of it is read"},
 	"net.(*pipe).read":  {Kind: report.WaitReceive, Object: "a net.Pipe"},
 	"net.(*pipe).write": {Kind: report.WaitSend, Object: "a net.Pipe", Detail: "it has no buffer, so a write lasts until all of it is read"},
 	"net/http.(*Transport).getConn": {
