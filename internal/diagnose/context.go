@@ -80,7 +80,7 @@ func (g *graph) addWaiters(f *finding) {
 	waiters := map[*thread]edge{}
 	var order []*thread
 	for _, t := range g.threads {
-		if shown[t.Group] || t.process.Death != nil || t.wait.Kind == report.WaitGIL || t.posture < engaged {
+		if shown[t.Group] || t.process.Death != nil || t.wait.Kind == report.WaitGIL || t.posture < engaged || t.awaitsSubtests() {
 			continue
 		}
 		edges := append([]edge{{to: g.byTID[t.wait.Holder], evidence: report.EvidenceRecorded}}, g.readReleasers(t)...)

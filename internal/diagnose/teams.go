@@ -89,7 +89,7 @@ func (t *thread) taskRunners() []edge {
 	case known.forResult:
 		least = paused
 	}
-	return edgesTo(t.process.those("in a task", "", func(t *thread) bool { return t.inTask }), report.EvidenceMember, least)
+	return edgesTo(t.process.those("in a task", "", func(t *thread) bool { return t.inTask && t != t.process.lead }), report.EvidenceMember, least)
 }
 
 func (t *thread) awaitsSubtests() bool {

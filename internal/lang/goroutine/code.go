@@ -23,11 +23,13 @@ type facts struct {
 	steps   []step   // in the order of the source
 	callees []uint64 // the entries of the program's functions that it calls
 	globals []uint64
+	loads   []uint64 // the offsets from a pointer at which it reads words
 }
 
 // A step is one call that acts on a lock, a channel or the like.
 type step struct {
 	action action
+	in     *facts
 	pc     uint64 // after the call
 	// lines are its place in the function, and then in each function inlined there.
 	lines []int
@@ -84,13 +86,13 @@ func (p *process) factsAt(pc uint64) *facts {
 func (p *process) readFacts(f *facts, fn pclntab.Func) {
 	machine, entry := p.exe.File.Machine(), fn.Entry+p.exe.Bias
 	code, _ := p.mem.Bytes(entry, int(min(fn.End-fn.Entry, maxFunction)))
-	f.globals = references(machine, code, entry)
-	for _, c := range calls(machine, code, entry) {
-		if !p.isEntry(c.target) {
-			continue
-		}
+	f.globals, f.loads = references(machine, code, entry), fieldLoads(machine, code)
+	slices.Sort(f.loads)
+	f.loads = slices.Compact(f.loads)
+	made := slices.DeleteFunc(calls(machine, code, entry), func(c call) bool { return !p.isEntry(c.target) })
+	for i, c := range made {
 		callee := p.functionAt(c.target)
-		s := step{action: actionOf(callee), pc: c.next}
+		s := step{action: actionOf(callee), in: f, pc: c.next}
 		if s.action == 0 && !strings.Contains(callee, "sync.") {
 			if !inRuntime(callee) && !slices.Contains(f.callees, c.target) {
 				f.callees = append(f.callees, c.target)
@@ -104,17 +106,31 @@ func (p *process) readFacts(f *facts, fn pclntab.Func) {
 		if s.action == 0 {
 			continue
 		}
-		end, start := c.next-entry, uint64(0) // a select fills in its cases long before
-		if s.action&(actSend|actReceive) == 0 {
-			start = end - min(end, lockWindow)
-		} else if s.action != actSend|actReceive {
+		end, start := c.next-entry, uint64(0)
+		switch s.action {
+		case actSend | actReceive:
+			start = max(entry, p.beforeSelect(made[:i], s.lines)) - entry
+		case actSend, actReceive:
 			start = end - min(end, channelWindow)
+		default:
+			start = end - min(end, lockWindow)
 		}
 		s.globals, s.fields = references(machine, code[start:end], entry+start), fieldLoads(machine, code[start:end])
 		s.last = returnsAtOnce(machine, code[end:])
 		f.steps = append(f.steps, s)
 	}
 	slices.SortStableFunc(f.steps, func(a, b step) int { return slices.Compare(a.lines, b.lines) })
+}
+
+// beforeSelect returns the end of the last of some calls that stands above a select, or 0. Its cases may make calls of their own.
+func (p *process) beforeSelect(earlier []call, lines []int) uint64 {
+	const mostCalls = 32
+	for _, c := range slices.Backward(earlier[max(0, len(earlier)-mostCalls):]) {
+		if slices.Compare(p.linesAt(c.next-1), lines) < 0 {
+			return c.next
+		}
+	}
+	return 0
 }
 
 // place returns the lines of an address, outermost first, down to the method of package sync that is inlined there, if any.

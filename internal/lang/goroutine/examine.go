@@ -23,7 +23,7 @@ func (l *linker) examine(g *G) {
 		}
 	}
 	var steps []step
-	var words []uint64
+	var words, loads []uint64
 	first := l.runtimeDepth(g)
 	for i := first; i < min(len(g.Frames), first+maxLinkedFrames); i++ {
 		f := frameView{facts: l.factsAt(g.Frames[i].PC - 1), pc: g.Frames[i].PC, waits: i == first && len(g.needs) > 0}
@@ -40,22 +40,23 @@ func (l *linker) examine(g *G) {
 		l.offerLocks(g, f, actReadLock, actReadUnlock, explained[actReadUnlock])
 		// The call that it is parked in does nothing for others.
 		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool { return s.pc == f.pc || l.hasCountedOff(f, s) })
+		loads = append(loads, f.loads...)
 		steps, words = slices.Concat(steps, deferred, pending), append(words, f.words...)
 		for _, s := range f.steps {
-			if s.last && s.pc != f.pc && l.isFirstFunction(g, i) {
+			if s.last && s.action != actReceive && s.pc != f.pc && l.isFirstFunction(g, i) {
 				deferred = append(deferred, s)
 			}
 		}
-		l.noteDebts(g, deferred, f.words)
+		l.noteDebts(g, deferred, f)
 	}
-	l.eachTarget(steps, words, func(addr uint64, actions action, near nearness) { l.offer(g, addr, actions, near) })
+	l.eachTarget(steps, words, loads, func(addr uint64, actions action, near nearness) { l.offer(g, addr, actions, near) })
 	l.offerPipes(g, words)
 	l.offerSockets(g, words)
 }
 
 // hasCountedOff reports whether a step is a wait group's Done that a frame has passed, as in one that says "I have started".
 func (l *linker) hasCountedOff(f frameView, s step) bool {
-	if s.action != actDone || l.factsAt(s.pc-1) != f.facts {
+	if s.action != actDone || s.in != f.facts {
 		return false
 	}
 	return slices.Compare(s.lines, l.linesAt(f.pc-1)) < 0
@@ -74,9 +75,19 @@ func (l *linker) isFirstFunction(g *G, i int) bool {
 }
 
 // noteDebts records the resources on which a goroutine will announce that it has finished.
-func (l *linker) noteDebts(g *G, closing []step, words []uint64) {
-	closing = slices.DeleteFunc(closing, func(s step) bool { return s.action != actSend && s.action != actDone })
-	l.eachTarget(closing, words, func(addr uint64, actions action, _ nearness) { l.debts[debt{g, addr}] |= actions })
+func (l *linker) noteDebts(g *G, closing []step, f frameView) {
+	closing = slices.DeleteFunc(closing, func(s step) bool {
+		if s.action == actReceive { // it gives back a slot, which a frame that waits has yet to get
+			return f.waits
+		}
+		return s.action != actSend && s.action != actDone
+	})
+	l.eachTarget(closing, f.words, f.loads, func(addr uint64, actions action, _ nearness) { l.debts[debt{g, addr}] |= actions })
+	for _, s := range closing {
+		if g.Wait == nil && len(l.closers[g.Creator]) < maxReleasers {
+			l.closers[g.Creator] = append(l.closers[g.Creator], closer{g, s.action})
+		}
+	}
 }
 
 func (l *linker) offerOnce(g *G, f frameView) {
@@ -101,7 +112,7 @@ func (l *linker) deferredCalls(g *G, f frameView) (steps []step, explained map[a
 		}
 		act := closure.steps[0].action
 		// The slot keeps an earlier call's closure until the defer statement is reached.
-		if at := l.linesAt(f.pc - 1); len(at) > 0 && closure.steps[0].lines[0] >= at[0] && act&(actUnlock|actReadUnlock) != 0 {
+		if act&(actUnlock|actReadUnlock) != 0 && l.liesAhead(closure.steps[0], f) {
 			continue
 		}
 		if explained == nil {
@@ -112,6 +123,15 @@ func (l *linker) deferredCalls(g *G, f frameView) (steps []step, explained map[a
 		l.debts[debt{g, f.words[i+1]}] |= act & (actSend | actDone)
 	}
 	return steps, explained
+}
+
+// liesAhead reports whether a frame has yet to reach the line of a deferred step. On that very line, it has unless it waits there.
+func (l *linker) liesAhead(s step, f frameView) bool {
+	at := l.linesAt(f.pc - 1)
+	if len(at) == 0 || len(s.lines) == 0 {
+		return false
+	}
+	return s.lines[0] > at[0] || s.lines[0] == at[0] && f.waits
 }
 
 // wrapsCall reports whether a closure only makes one call, on the first word that it has captured.
@@ -188,15 +208,35 @@ func (l *linker) futureSteps(f *facts) []step {
 }
 
 // eachTarget visits the resources that some words lead to, with what the steps may do to each.
-func (l *linker) eachTarget(steps []step, words []uint64, visit func(addr uint64, actions action, near nearness)) {
-	words = slices.Clip(words)
+// loads are the offsets at which the frames' own functions read.
+func (l *linker) eachTarget(steps []step, words, loads []uint64, visit func(addr uint64, actions action, near nearness)) {
+	for _, private := range []bool{false, true} {
+		own := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return inLibrary(s.in.name) != private })
+		l.eachTargetOf(own, slices.Clip(words), loads, func(addr uint64, actions action, near nearness) {
+			if l.private[addr] == private {
+				visit(addr, actions, near)
+			}
+		})
+	}
+}
+
+func (l *linker) eachTargetOf(steps []step, words, loads []uint64, visit func(addr uint64, actions action, near nearness)) {
+	if len(steps) == 0 {
+		return
+	}
 	var possible action
-	byField := map[uint64]action{}
+	byField, loaded := map[uint64]action{}, map[uint64]bool{}
+	for _, offset := range loads {
+		loaded[offset] = true
+	}
 	for _, s := range steps {
 		possible |= s.action
-		l.budget -= len(s.fields) + len(s.globals)
+		l.budget -= len(s.fields) + len(s.globals) + len(s.in.loads)
 		for _, field := range s.fields {
 			byField[field] |= s.action
+		}
+		for _, offset := range s.in.loads {
+			loaded[offset] = true
 		}
 		for _, global := range s.globals {
 			visit(global, s.action, exact)
@@ -206,17 +246,16 @@ func (l *linker) eachTarget(steps []step, words []uint64, visit func(addr uint64
 			}
 		}
 	}
-	if possible == 0 {
-		return
-	}
 	for _, word := range words {
 		for _, r := range l.reach(word, 2) {
 			// Every method of a type can reach all its channels, but each uses only some.
-			actions := possible
-			if r.nearness == indirect {
-				actions = possible&^(actSend|actReceive) | byField[r.field]
+			switch {
+			case r.far && !loaded[r.via]:
+			case r.nearness == indirect:
+				visit(r.addr, possible&^(actSend|actReceive)|byField[r.field], r.nearness)
+			default:
+				visit(r.addr, possible, r.nearness)
 			}
-			visit(r.addr, actions, r.nearness)
 		}
 	}
 }

@@ -38,6 +38,13 @@ var libraryWaits = map[string]report.Wait{
 	shutDownServer: {Kind: report.WaitGroup, Object: "the requests that its server is handling"},
 }
 
+// inLibrary reports whether a function is in one of the standard packages that keep their channels to themselves.
+func inLibrary(function string) bool {
+	name, _, _ := strings.Cut(function, ".")
+	root, _, _ := strings.Cut(name, "/")
+	return slices.Contains([]string{"net", "os", "io", "context", "database", "crypto", "log"}, root)
+}
+
 // waitingFunction returns the one that called into the runtime or package sync.
 func (p *process) waitingFunction(g *G) string {
 	if depth := p.runtimeDepth(g); depth < len(g.Frames) {

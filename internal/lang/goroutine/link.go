@@ -37,6 +37,9 @@ type reach struct {
 	addr uint64
 	nearness
 	field uint64 // the offset of the pointer to it in the last object on the way
+	// far says that there is an object before that one, and via is the offset in it.
+	far bool
+	via uint64
 }
 
 // A candidate may be able to end the waits for a need.
@@ -51,6 +54,12 @@ type debt struct {
 	addr uint64
 }
 
+// A closer is a running goroutine, with what it will do as it ends. Its pointers may all be in registers.
+type closer struct {
+	*G
+	actions action
+}
+
 // A linker finds who can end the waits of a process's goroutines.
 type linker struct {
 	*process
@@ -60,7 +69,9 @@ type linker struct {
 	future     map[*facts][]step
 	candidates map[need][]candidate
 	debts      map[debt]action
-	pipes      map[uint64]bool // the channels of the io.Pipes that are waited for
+	pipes      map[uint64]bool  // the channels of the io.Pipes that are waited for
+	private    map[uint64]bool  // the resources that the standard library's own code waits for
+	closers    map[int][]closer // by the goroutine that started them
 	sockets    socketUsers
 	budget     int
 }
@@ -75,13 +86,13 @@ func Link(gs []G) {
 	l := &linker{
 		process: gs[0].process, wanted: map[uint64]action{}, inObject: map[uint64][]uint64{}, reaches: map[[2]uint64][]reach{},
 		future: map[*facts][]step{}, candidates: map[need][]candidate{}, debts: map[debt]action{}, pipes: map[uint64]bool{},
-		sockets: newSocketUsers(gs), budget: maxLinkedWords,
+		private: map[uint64]bool{}, closers: map[int][]closer{}, sockets: newSocketUsers(gs), budget: maxLinkedWords,
 	}
 	l.mem.Reset()
 	l.findHeap(l.word(l.all))
 	for _, g := range gs {
 		for _, n := range g.needs {
-			l.pipes[n.addr] = l.pipes[n.addr] || g.onPipe
+			l.pipes[n.addr], l.private[n.addr] = g.onPipe, inLibrary(l.waitingFunction(&g))
 			_, known := l.wanted[n.addr]
 			l.wanted[n.addr] |= n.ends
 			if o := l.objectAt(n.addr); !known && o.size > 0 && len(l.inObject[o.start]) < maxReleasers {
@@ -127,6 +138,14 @@ func (l *linker) linkTest(g *G, tests map[uint64]*G) bool {
 func (l *linker) link(g *G) {
 	for _, n := range g.needs {
 		found := l.best(n)
+		for _, c := range l.closers[g.ID] {
+			if len(l.candidates[n]) == 0 && c.actions&n.ends != 0 {
+				found = append(found, candidate{c.G, indirect})
+			}
+		}
+		if n.ends == actReceive && l.debts[debt{g, n.addr}]&actReceive != 0 {
+			g.Wait.Kind, g.Wait.Detail = report.WaitSemaphore, "it is full, and the waiter itself holds a slot that it gives back only as it returns"
+		}
 		evidence := report.EvidenceWakes
 		switch {
 		case len(found) == 0:
@@ -223,6 +242,8 @@ func (l *linker) reach(word uint64, depth int) []reach {
 			for _, r := range l.reach(field, depth-1) {
 				if r.nearness != indirect {
 					r.nearness, r.field = indirect, 8*uint64(i)
+				} else {
+					r.far, r.via = true, 8*uint64(i)
 				}
 				found = append(found, r)
 			}
