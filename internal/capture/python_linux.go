@@ -106,7 +106,9 @@ func linkSharedLocks(targets []*target) {
 		}
 		for addr, waiters := range t.pythonWaits.AwaitedSemaphores {
 			for _, wait := range waiters {
-				wait.Holder = holders[fileAt(t, addr)]
+				if wait.Holder = holders[fileAt(t, addr)]; wait.Holder == 0 && wait.Kind == report.WaitLock {
+					wait.Detail = "nobody is seen to hold it, and a process that is killed never releases it"
+				}
 			}
 		}
 	}

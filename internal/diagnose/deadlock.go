@@ -183,5 +183,8 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 	if i := slices.IndexFunc(cycleOrder, func(kind report.WaitKind) bool { return kinds[kind] }); i >= 0 {
 		f.Advice = traitsOf[cycleOrder[i]].cycleAdvice
 	}
+	if len(cycle) == 2 && len(kinds) == 1 && kinds[report.WaitPipeRead] {
+		f.Advice = "each expects the other to write first: flush after each write, and close a pipe that has nothing more to carry"
+	}
 	return f
 }

@@ -164,6 +164,9 @@ func (g *graph) otherEnds(t *thread) (edges []edge) {
 	if t.traits().forResult { // a pool's idle workers owe nothing
 		others = slices.DeleteFunc(others, func(p *process) bool { return p.lead.wait.ForWork })
 	}
+	if t.wait.Kind == report.WaitReceive { // all who share a queue could feed it, but not those who wait their turn to read it
+		others = slices.DeleteFunc(others, func(p *process) bool { return p.lead.wait.Holder == t.TID && t.TID != 0 })
+	}
 	// A shell waits for the child that it started last; the others are in the background.
 	slices.SortFunc(others, func(a, b *process) int {
 		return cmp.Or(cmp.Compare(b.lead.posture, a.lead.posture), cmp.Compare(a.Age, b.Age), cmp.Compare(b.PID, a.PID))

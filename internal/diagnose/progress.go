@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -148,7 +149,9 @@ func (t *thread) isTimer() bool {
 // keepsGettingResults reports whether t is woken again and again from a wait that only finished work ends.
 func (t *thread) keepsGettingResults() bool {
 	a := t.Activity
-	return t.traits().forResult && !t.wait.Timed && t.state == polling && a.Still == 0 && a.Wakeups > 2
+	// An event loop wakes for any of its tasks.
+	runsLoop := slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return strings.Contains(f.File, "/asyncio/") })
+	return t.traits().forResult && !runsLoop && !t.wait.Timed && t.state == polling && a.Still == 0 && a.Wakeups > 2
 }
 
 // isPastHelp reports whether t has long been in a wait that the work of other threads does not end.

@@ -86,10 +86,10 @@ func (t *thread) taskRunners() []edge {
 		least = ticking // the user's code that a framework called outranks the framework's own loop
 	case t.inTask, known.exclusive, !known.inMemory:
 		return nil
-	case known.forResult:
+	case known.forResult && t.Goroutine == 0 && t.Task == 0: // for those, a link would have been read
 		least = paused
 	}
-	return edgesTo(t.process.those("in a task", "", func(t *thread) bool { return t.inTask && t != t.process.lead }), report.EvidenceMember, least)
+	return edgesTo(t.process.those("in a task", "", func(t *thread) bool { return t.inTask && !t.runsGoTest() }), report.EvidenceMember, least)
 }
 
 func (t *thread) awaitsSubtests() bool {

@@ -37,7 +37,7 @@ func (s *survey) addPeers(st *strand, wait *report.Wait, peers []int) {
 		}
 	}
 	if len(users) == 0 && s.host.Forked {
-		wait.Detail = cmp.Or(wait.Detail, "it cannot reach its end, as this process has inherited the other side and not closed it")
+		wait.Detail = cmp.Or(wait.Detail, "it sees no end of file, as this process has inherited the other end and not closed it")
 	}
 }
 

@@ -21,9 +21,9 @@ var releasingMethods = map[string]report.WaitKind{
 	"get": report.WaitSend, "get_nowait": report.WaitSend,
 	"task_done": report.WaitGroup,
 	"set":       report.WaitEvent, "notify": report.WaitEvent, "notify_all": report.WaitEvent, "notifyAll": report.WaitEvent,
-	"set_result": report.WaitFuture, "set_exception": report.WaitFuture,
-	"release": report.WaitLock,
-	"wait":    report.WaitBarrier,
+	"set_result": report.WaitFuture, // a timer that only expires futures is not what they wait for
+	"release":    report.WaitLock,
+	"wait":       report.WaitBarrier,
 }
 
 var awaitableClasses = func() []string {
