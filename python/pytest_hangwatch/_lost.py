@@ -22,15 +22,32 @@ class LostWorkers:
         self._config, self._guard = config, guard
         # By worker, the latest report.
         self._latest: dict[object, pytest.TestReport] = {}
+        # By worker, the hang for which xdist is about to report a crash.
+        self._untold: dict[object, LastWords] = {}
+        # By file, the report on a worker that was lost in collecting it.
+        self._hung_files: dict[str, str] = {}
 
     @hook(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if node.gateway.spec.popen and not node.gateway.spec.via:  # on this machine
             node.workerinput["hangwatch_last_words"] = last_words_file()
+            node.workerinput["hangwatch_hung_files"] = self._hung_files
+
+    @hook(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        """In a worker, fails a file on which an earlier worker hung."""
+        text = (self._guard.worker or {}).get("hangwatch_hung_files", {}).get(collector.nodeid)
+        return pytest.CollectReport(collector.nodeid, "failed", text, []) if text else None
 
     @hook(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if Path(node.workerinput.get("hangwatch_last_words", "")).is_file():
+        if (words := self._last_words(node)) is None:
+            return
+        _xdist.spare_a_restart(self._config)
+        if words.phase == "collect":
+            self._hung_files.setdefault(words.test, words.text.rstrip())
+        else:
+            self._untold[node] = words
             _xdist.retire_hung_test(self._config, node)
 
     @hook(hookwrapper=True, tryfirst=True)
@@ -38,20 +55,19 @@ class LostWorkers:
         """Puts the report in place of "crashed"."""
         node = getattr(report, "node", None)
         earlier, self._latest[node] = self._latest.get(node), report
-        words = self._last_words(node) if report.when == _CRASHED else None
+        words = (self._untold.pop(node, None) or self._last_words(node)) if report.when == _CRASHED else None
         if words is None:
             yield
             return
         outcome = report.outcome  # pytest-rerunfailures or xfail may have changed it
         words.fill(report, earlier)
         report.outcome = outcome
-        if node is not None:
-            _xdist.spare_a_restart(self._config)
         yield
         if report.when != "teardown":
             self._config.hook.pytest_runtest_logreport(report=closing(report))
 
     def _last_words(self, node: Any) -> LastWords | None:
+        """Takes those of a worker or, for None, of a fork."""
         path = self._guard.fork_last_words if node is None else node.workerinput.get("hangwatch_last_words", "")
         try:
             words = LastWords.parse(Path(path).read_bytes())

@@ -26,9 +26,7 @@ func (w *watcher) abandon(arm order, rep *report.Report, why string) error {
 	if why != "" {
 		text += "\nhangwatch: " + why + ", so this pytest process was ended\n"
 	}
-	// xdist fails no test for a worker that it loses in collection.
-	hasReader := arm.Phase != "collect" || w.Restart > 0
-	left := arm.canFail() && hasReader && w.leaveLastWords(arm, text) == nil
+	left := arm.canFail() && w.leaveLastWords(arm, text) == nil
 	restarts := left && w.Restart > 0
 	switch {
 	case !left:

@@ -88,6 +88,15 @@ func TestSessionTimeout(t *testing.T) {
 	}
 }
 
+func TestWorkerHangsInCollection(t *testing.T) {
+	s := newSession(t, "test_passes", "test_it.py", "-n", "1", "--hangwatch-session-timeout=1h", shortGrace)
+	s.write("test_it.py", "import cases\ncases.hurry()\ncases.hold_gil()\n")
+	r := s.run()
+	assert.Contains(t, r.failures["test_it"], "await_doorbell")
+	assert.Equal(t, []string{"test_passes"}, r.passed)
+	assert.Equal(t, exitTestsFailed, r.status)
+}
+
 func TestSessionTimeoutLeavesTestsAndCallersAlone(t *testing.T) {
 	s := newSession(t, "test_exempt", "--hangwatch-session-timeout=1h")
 	s.write("run.py", "import pytest, sys, os\nstatus = pytest.main(sys.argv[1:])\nassert 'HANGWATCH_PYTEST' not in os.environ\nsys.exit(status)\n")
