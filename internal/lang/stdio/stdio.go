@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"path"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -20,12 +21,17 @@ const MaxText = 256 << 10
 // maxBuffer is the size above which a buffer's bounds are taken for garbage.
 const maxBuffer = 1 << 30
 
-// Unflushed returns what waits in the buffers of stdout, std::cout, stderr and
-// std::clog, in that order. A stream that fails a check, or whose descriptor is not wanted, adds nothing.
+// Unflushed returns what waits in the buffers of stdout, std::cout, stderr, std::clog,
+// and gfortran's and Perl's standard output, in that order. A stream that fails a check, or whose descriptor is not wanted, adds nothing.
 func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool) string {
 	// The program comes first: a copy relocation moves a library's variable there.
-	modules := append([]*module.Module{space.Executable()}, space.Modules(isRuntime)...)
+	modules := append([]*module.Module{space.Executable()}, space.Modules(named("libc.", "libc-2.", "ld-musl-", "libstdc++."))...)
 	var text []byte
+	add := func(s span, usualFD int) {
+		if s.end > s.start && wanted(cmp.Or(s.fd, usualFD)) {
+			text = append(text, s.read(mem)...)
+		}
+	}
 	for _, stream := range []struct {
 		symbol string
 		fd     int
@@ -45,11 +51,19 @@ func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool)
 				continue
 			}
 			if s, ok := stream.locate(mem, addr); ok {
-				if s.end > s.start && wanted(cmp.Or(s.fd, stream.fd)) {
-					text = append(text, s.read(mem)...)
-				}
+				add(s, stream.fd)
 				break
 			}
+		}
+	}
+	for _, library := range space.Modules(named("libgfortran")) {
+		if s, ok := fortranOutput(mem, library); ok {
+			add(s, 1)
+		}
+	}
+	for _, perl := range space.Modules(named("perl", "libperl.")) {
+		if s, ok := perlOutput(mem, perl); ok {
+			add(s, 1)
 		}
 	}
 	return Tail(text)
@@ -67,14 +81,10 @@ func Last(text []byte, length int) string {
 	return string(text)
 }
 
-func isRuntime(file string) bool {
-	name := path.Base(file)
-	for _, prefix := range []string{"libc.", "libc-2.", "ld-musl-", "libstdc++."} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
+func named(prefixes ...string) func(file string) bool {
+	return func(file string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path.Base(file), prefix) })
 	}
-	return false
 }
 
 // A span is the part of a buffer that has not been written.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,10 @@ func unflushed(t *testing.T, exe string, args ...string) string {
 	defer ready.Close()
 	cmd := exec.Command(exe, args...)
 	cmd.ExtraFiles = []*os.File{inherited}
+	file, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
+	require.NoError(t, err)
+	defer file.Close()
+	cmd.Stdout = file
 	require.NoError(t, cmd.Start())
 	defer func() {
 		_ = cmd.Process.Kill()
@@ -81,6 +86,18 @@ func TestCPlusPlus(t *testing.T) {
 			assert.Equal(t, want, unflushed(t, testprog.Build(t, "testdata/prints.cpp", flag), "out\n", "log"))
 		})
 	}
+}
+
+func TestFortran(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "out\n", unflushed(t, testprog.BuildWith(t, "gfortran", "testdata/prints.f90")))
+}
+
+func TestPerl(t *testing.T) {
+	t.Parallel()
+	perl := testprog.Tool(t, "perl")
+	assert.Equal(t, "out\n", unflushed(t, perl, "-e", `print "out\n"; open F, ">&=3"; close F; sleep`))
+	assert.Empty(t, unflushed(t, perl, "-e", `$| = 1; print "out\n"; open F, ">&=3"; close F; sleep`))
 }
 
 func FuzzStreams(f *testing.F) {
