@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,6 +26,29 @@ func TestGoogleTest(t *testing.T) {
 	j := finish(t, 124, "hangwatch --test-timeout 1s --json r "+suite)
 	assert.Equal(t, "Ring.Stalls", j.report("r").Test)
 	assert.Contains(t, j.headline(), "Ring.Stalls")
+}
+
+func TestQuietGoogleTest(t *testing.T) {
+	t.Parallel()
+	needFile(t, "/usr/include/gtest/gtest.h")
+	suite := testprog.Build(t, "testdata/gtest_suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main")
+	for _, output := range []string{">log 2>&1", "2>&1 | cat >log"} {
+		j := newJob(t, "hangwatch --test-timeout 1s --json r "+suite+" --gtest_brief=1 "+output+"; true").start().ends(0)
+		assert.Equal(t, "Ring.Stalls", j.report("r").Test)
+		assert.NotContains(t, j.read("log"), "no test has been recognized")
+	}
+}
+
+func TestTestWhoseEndIsInABufferIsSpared(t *testing.T) {
+	t.Parallel()
+	// The first line is flushed only once the second is in the buffer.
+	script := `print "[       OK ] A.B (0 ms)\n"; syswrite STDOUT, "[ RUN      ] A.B\n"; sleep 2`
+	assert.Empty(t, finish(t, 0, "hangwatch --test-timeout 0.5s "+testprog.Tool(t, "perl")+" -e '"+script+"'").read("stderr"))
+}
+
+func TestLimitThatNeverAppliedIsToldOnce(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, 1, strings.Count(finish(t, 0, "hangwatch --test-timeout 0.2s sleep 1").read("stderr"), "--test-timeout"))
 }
 
 func TestCatch2(t *testing.T) {

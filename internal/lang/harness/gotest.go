@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"path"
 	"slices"
 	"strings"
 
@@ -19,34 +18,22 @@ func goTests(space *module.Space, mem *memory.Cache, exe *module.Module) (tests 
 	}
 	goroutines, _ := goroutine.Read(space, mem)
 	for _, g := range goroutines {
-		var calls []string // innermost first
-		for _, frame := range g.Frames {
-			if function, ok := exe.File.Go().Find(frame.PC - 1 - exe.Bias); ok {
-				calls = append(calls, function.Name())
-			}
-		}
-		runner := slices.Index(calls, goRunner)
-		startedAsTest := runner >= 0
-		if startedAsTest && !slices.ContainsFunc(calls, waitsForOtherTests) {
-			test := Test{Run: uint64(g.ID)}
-			if runner > 0 {
-				test.Name = goTestName(calls[runner-1])
-			}
-			tests = append(tests, test)
+		if g.Test != "" && !slices.Contains(waitsForOtherTests, innermostCall(g, exe)) {
+			tests = append(tests, Test{Name: g.Test, Run: uint64(g.ID)})
 		}
 	}
-	return tests, true
+	return tests, len(goroutines) > 0
 }
 
-func waitsForOtherTests(function string) bool {
-	return function == "testing.(*T).Run" || function == "testing.(*T).Parallel" || function == goRunner+".func1"
+var waitsForOtherTests = []string{
+	"testing.(*T).Run", "testing.(*T).Parallel", goRunner + ".func1", "testing.(*testState).waitParallel", "testing.(*testContext).waitParallel",
 }
 
-// goTestName takes pkg/path.TestName, or pkg/path.TestName.func1 for a subtest.
-func goTestName(function string) string {
-	for _, part := range strings.Split(path.Base(function), ".")[1:] {
-		if strings.HasPrefix(part, "Test") || strings.HasPrefix(part, "Fuzz") {
-			return part
+// innermostCall leaves out the runtime. It is "" for a goroutine that is running.
+func innermostCall(g goroutine.G, exe *module.Module) string {
+	for _, frame := range g.Frames {
+		if function, ok := exe.File.Go().Find(frame.PC - 1 - exe.Bias); ok && !strings.HasPrefix(function.Name(), "runtime.") {
+			return function.Name()
 		}
 	}
 	return ""

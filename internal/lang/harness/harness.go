@@ -15,7 +15,6 @@ const maxName = 1 << 10
 
 // A Test is one run of a test in a process.
 type Test struct {
-	// Name is empty if only the stacks can tell it.
 	Name string
 	// Run tells it from other runs under that name, where the harness keeps a mark of that.
 	Run uint64

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -98,8 +99,14 @@ func TestGo(t *testing.T) {
 	exe := filepath.Join(t.TempDir(), "quiet.test")
 	testprog.Run(t, "go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", exe, "testdata/quiet_test.go")
 	pid, _ := start(t, exe, "-test.run=Paused|Outer")
-	await(t, pid, func(test Test) bool { return test.Name == "TestOuter" })
+	await(t, pid, func(test Test) bool { return test.Name == "TestOuter/inner" })
 
 	pid, _ = start(t, exe, "-test.run=Spins")
-	await(t, pid, func(test Test) bool { return test.Run != 0 })
+	await(t, pid, func(test Test) bool { return test.Name == "TestSpins" })
+
+	pid, _ = start(t, exe, "-test.run=Cleanup")
+	await(t, pid, func(test Test) bool { return test.Name == "TestCleanup" })
+
+	pid, _ = start(t, exe, "-test.run=Parallel", "-test.parallel=1")
+	await(t, pid, func(test Test) bool { return strings.HasPrefix(test.Name, "TestParallel/") })
 }

@@ -90,6 +90,17 @@ func (s *Scanner) SawTests() bool {
 	return s.tests.announced
 }
 
+// GoesPast reports whether output that is yet to come tells of the end of a test, or of the start of another.
+func GoesPast(text, test string) bool {
+	var now time.Time
+	s := NewScanner(now)
+	s.Stream().Scan([]byte(text), now)
+	running, _ := s.Test()
+	hasEnded := slices.ContainsFunc(s.Results(), func(result report.TestResult) bool { return result.Name == test })
+	anotherBegan := s.SawTests() && running != test
+	return hasEnded || anotherBegan
+}
+
 // CountPytestFailures counts the letters F and E in the rows that pytest prints without -v.
 func CountPytestFailures(tail []report.Line) (failures int) {
 	row := regexp.MustCompile(`^(?:.*\.py )?([.sxXFERu,]+)(?: +\[ *\d+%\])?$`)

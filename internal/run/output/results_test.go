@@ -63,6 +63,12 @@ func TestAFailureIsKeptPastTheBound(t *testing.T) {
 	assert.Len(t, r.list, maxResults+1)
 }
 
+func TestGoesPast(t *testing.T) {
+	assert.True(t, GoesPast("[       OK ] A.B (1 ms)\n", "A.B"))
+	assert.True(t, GoesPast("OK ] A.B (1 ms)\n[ RUN      ] A.C\n", "A.B"))
+	assert.False(t, GoesPast("A.B has something to say\n", "A.B"))
+}
+
 func TestCountPytestFailures(t *testing.T) {
 	assert.Equal(t, 3, CountPytestFailures(scanned("FATAL\ntest_F.py ..F.s  [ 40%]\n.E.F").Summary().Tail))
 }

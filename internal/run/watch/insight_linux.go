@@ -1,7 +1,6 @@
 package watch
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,6 +38,9 @@ type insight struct {
 	// ranTests has an entry for each harness that was seen, which is true once it has run a test itself.
 	ranTests map[int]bool
 	noticed  bool
+
+	// stale is when the announced test began, if its end was found in a filter's buffer, and checked when one was last looked for.
+	stale, checked time.Time
 }
 
 type seenTest struct {
@@ -57,10 +59,16 @@ func (r *run) lookInside(now time.Time) time.Time {
 		next = r.buffersDue()
 	}
 	if r.cfg.TestTimeout > 0 {
+		if name, since := r.announcedTest(); name != "" && !now.Before(r.staleDue(since)) {
+			r.checkAnnounced(name, since)
+		}
 		if !now.Before(r.testsDue()) {
 			r.lookAtTests()
 		}
 		next = earliest(next, r.testsDue())
+		if name, since := r.announcedTest(); name != "" {
+			next = earliest(next, r.staleDue(since))
+		}
 	}
 	return next
 }
@@ -130,11 +138,38 @@ func (r *run) lookAtBuffers() {
 	in.buffers = buffers
 }
 
+// announcedTest returns the test that runs by the output's account, unless that is known to be out of date.
+func (r *run) announcedTest() (name string, since time.Time) {
+	if name, since = r.scanner.Test(); since.Equal(r.insight.stale) {
+		return "", time.Time{}
+	}
+	return name, since
+}
+
+// staleDue comes at the limit of an announced test, once.
+func (r *run) staleDue(since time.Time) time.Time {
+	if deadline := since.Add(r.cfg.TestTimeout); r.insight.checked.Before(deadline) {
+		return deadline
+	}
+	return time.Now().Add(time.Hour)
+}
+
+// checkAnnounced spares a test whose end has been printed, and waits in the buffer of a filter such as grep.
+func (r *run) checkAnnounced(name string, since time.Time) {
+	outputs, modules := r.outputs, r.modules
+	r.insight.checked = time.Now()
+	for _, text := range lookAt(r, func(tree *procpoll.Sample) map[int]string { return outputs.of(tree).Unflushed(modules) }) {
+		if output.GoesPast(text, name) {
+			r.insight.stale = since
+		}
+	}
+}
+
 func (r *run) lookAtTests() {
 	in, modules := &r.insight, r.modules
 	before := in.tests
 	in.tests, in.testsAt = nil, time.Now()
-	if name, _ := r.scanner.Test(); name != "" {
+	if name, _ := r.announcedTest(); name != "" {
 		return
 	}
 	harnesses := lookAt(r, func(tree *procpoll.Sample) []capture.Harness { return capture.Harnesses(modules, tree) })
@@ -164,24 +199,17 @@ func (in *insight) noteHarness(h capture.Harness) {
 func (in *insight) carryOver(before []seenTest) {
 	const maxEnded = 10_000
 	type identity struct {
-		pid  int
-		run  uint64
-		name string
-	}
-	identify := func(t seenTest) identity {
-		if t.Run != 0 { // a goroutine's name is not seen while it runs
-			return identity{pid: t.pid, run: t.Run}
-		}
-		return identity{pid: t.pid, name: t.Name}
+		pid int
+		harness.Test
 	}
 	running := map[identity]*seenTest{}
 	for i, t := range in.tests {
-		running[identify(t)] = &in.tests[i]
+		running[identity{t.pid, t.Test}] = &in.tests[i]
 	}
 	for _, old := range before {
-		if t := running[identify(old)]; t != nil {
-			t.since, t.Name = old.since, cmp.Or(t.Name, old.Name)
-		} else if old.Name != "" && len(in.ended) < maxEnded {
+		if t := running[identity{old.pid, old.Test}]; t != nil {
+			t.since = old.since
+		} else if len(in.ended) < maxEnded {
 			in.ended = append(in.ended, report.TestResult{Name: old.Name, Outcome: report.TestUnknown, Elapsed: report.SecondsOf(in.testsAt.Sub(old.since))})
 		}
 	}
@@ -190,7 +218,7 @@ func (in *insight) carryOver(before []seenTest) {
 
 // longestTest returns the running test that has run longest, by the output or else by the last look.
 func (r *run) longestTest() (test seenTest, running bool) {
-	if name, since := r.scanner.Test(); name != "" {
+	if name, since := r.announcedTest(); name != "" {
 		return seenTest{Test: harness.Test{Name: name}, since: since}, true
 	}
 	if len(r.insight.tests) == 0 {
@@ -205,7 +233,7 @@ func (r *run) addTests(rep *report.Report) {
 	if rep.ExitCode == 0 {
 		return
 	}
-	rep.Test, _ = r.scanner.Test()
+	rep.Test, _ = r.announcedTest()
 	if hasEnded := rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled; hasEnded || rep.Test != "" {
 		return
 	}
@@ -240,9 +268,22 @@ func (r *run) limitNotice(ended bool) string {
 	if r.cfg.TestTimeout == 0 || in.noticed || in.testsAt.IsZero() || len(in.ranTests) > 0 || r.scanner.SawTests() {
 		return ""
 	}
-	if !ended && in.testsAt.Sub(r.start) < r.cfg.TestTimeout {
+	isEarly := in.testsAt.Sub(r.start) < r.cfg.TestTimeout || buildsGoTests(in.tree)
+	if !ended && isEarly {
 		return ""
 	}
 	in.noticed = true
 	return "[hangwatch] no test has been recognized, so --test-timeout has limited nothing; add --timeout or --idle\n"
+}
+
+// buildsGoTests reports whether the go command runs, and nothing under it but its own tools.
+func buildsGoTests(tree *procpoll.Sample) bool {
+	if tree == nil {
+		return false
+	}
+	tools := []string{"compile", "link", "vet", "asm", "cgo", "cover", "git", "gcc", "clang", "cc", "go"}
+	return slices.ContainsFunc(tree.Processes, func(p procpoll.Process) bool {
+		runsOther := func(child procpoll.Process) bool { return child.PPID == p.PID && !slices.Contains(tools, child.Name) }
+		return p.Name == "go" && !slices.ContainsFunc(tree.Processes, runsOther)
+	})
 }
