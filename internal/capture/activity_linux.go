@@ -37,14 +37,26 @@ func activity(t procpoll.Thread, now time.Time, earlier []earlierProcess) report
 		}
 		old, window := e.threads[i], now.Sub(e.time)
 		if a.Window == 0 {
-			a.Load = math.Round(100*min(float64(t.CPU-old.CPU+t.Queued-old.Queued)/float64(window), 1)) / 100
-			if t.State == 'R' && old.State == 'R' && t.Runs-old.Runs <= 1 {
-				a.Load = 1 // the time in the queue is booked only once it ends
-			}
+			a.Load = load(old, t, window)
 		} else if old.Syscall.PC != t.Syscall.PC || old.Syscall.SP != t.Syscall.SP {
 			break
 		}
 		a.Window, a.Wakeups = max(report.SecondsOf(window), 0.001), int(t.Runs-old.Runs)
 	}
 	return a
+}
+
+// load returns the share of a processor that a thread wanted between two samples.
+func load(old, t procpoll.Thread, window time.Duration) float64 {
+	const shortRun = 200 * time.Microsecond // well below any time slice
+	wanted, runs := t.CPU-old.CPU, time.Duration(t.Runs-old.Runs)
+	stayedReady := t.State == 'R' && old.State == 'R'
+	if stayedReady && runs <= 1 {
+		return 1 // the time in the queue is booked only once it ends
+	}
+	// On a busy machine even a heartbeat is mostly in the queue, but it is done as soon as it runs.
+	if stayedReady || wanted >= runs*shortRun {
+		wanted += t.Queued - old.Queued
+	}
+	return math.Round(100*min(float64(wanted)/float64(window), 1)) / 100
 }
