@@ -33,7 +33,7 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 		}
 	}
 	unlinked := end.process.those("unlinked", "", func(t *thread) bool { return t.posture >= paused && t.stack.ownCode })
-	for _, t := range slices.Concat(unlinked, end.process.childLeads()) {
+	for _, t := range slices.Concat(unlinked, end.process.childLeads(), end.sharers()) {
 		if t.posture >= engaged || end.state != busy && t.stack.ownCode {
 			candidates = append(candidates, edge{to: t})
 		}
@@ -49,7 +49,7 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 	noted := 0
 	for _, e := range candidates {
 		rival := known.exclusive && end.sharesResource(e.to)
-		isVictim := g.trace(e.to).to == end && e.to.trail.read()
+		isVictim := g.trace(e.to).to == end && !e.to.trail.weak()
 		if possible := rival || end.mayWaitFor(e.to); !possible || isVictim || noted == most || shown[e.to.Group] {
 			continue
 		}
@@ -67,7 +67,7 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 	}
 }
 
-// addWaiters extends the chain by the threads off the trail that were read to wait for a culprit. One of them may be what the culprit needs.
+// addWaiters extends the chain by the threads off the trail that wait for a culprit. One of them may be what the culprit needs.
 func (g *graph) addWaiters(f *finding) {
 	const longestChain, most = 5, 2
 	blamed, shown := map[*thread]bool{}, map[int]bool{}
@@ -84,6 +84,9 @@ func (g *graph) addWaiters(f *finding) {
 			continue
 		}
 		edges := append([]edge{{to: g.byTID[t.wait.Holder], evidence: report.EvidenceRecorded}}, g.readReleasers(t)...)
+		if taken := g.trace(t).edge; !taken.weak() {
+			edges = append(edges, taken)
+		}
 		if i := slices.IndexFunc(edges, func(e edge) bool { return blamed[e.to] }); i >= 0 {
 			waiters[t], order, shown[t.Group] = edges[i], append(order, t), true
 		}

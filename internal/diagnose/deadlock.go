@@ -186,5 +186,9 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 	if len(cycle) == 2 && len(kinds) == 1 && kinds[report.WaitPipeRead] {
 		f.Advice = "each expects the other to write first: flush after each write, and close a pipe that has nothing more to carry"
 	}
+	awaitsWork := kinds[report.WaitEvent] || kinds[report.WaitReceive]
+	if len(cycle) == 2 && kinds[report.WaitJoin] && awaitsWork {
+		f.Advice = stopAdvice
+	}
 	return f
 }

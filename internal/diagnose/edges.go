@@ -34,7 +34,7 @@ func (g *graph) edges(t *thread) iter.Seq[[]edge] {
 		}
 		for _, source := range []func(*thread) []edge{
 			g.readReleasers, (*thread).runningTests, (*thread).initializers, g.wakers, g.otherEnds,
-			(*thread).absentMembers, g.referrers, (*thread).taskRunners, (*thread).startedProcesses, g.crossingWaiters,
+			(*thread).absentMembers, (*thread).absentProcesses, g.referrers, (*thread).taskRunners, (*thread).startedProcesses, g.crossingWaiters,
 		} {
 			if !yield(source(t)) {
 				return
@@ -107,6 +107,8 @@ func (t *thread) leastFor(e edge) posture {
 		return resting
 	case e.evidence == report.EvidenceMember && t.wait.Kind == report.WaitBarrier, e.evidence == report.EvidencePolls && t.wait.Unread > 0:
 		return resting
+	case t.awaitsScope() && e.to != t.process.lead:
+		return resting
 	case !e.weak(), e.evidence == report.EvidenceRefers && t.awaitsPromise():
 		return listening
 	case e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
@@ -119,10 +121,15 @@ func (t *thread) leastFor(e edge) posture {
 	return engaged
 }
 
-// awaitsPromise reports whether t waits on a native future or scope. That is an allocation of its own, which only those who owe it a result refer to.
+// awaitsPromise reports whether t waits on a native future. That is an allocation of its own, which only those who owe it a result refer to.
 func (t *thread) awaitsPromise() bool {
 	known := t.stack.library
-	return known != nil && (known.kind == report.WaitFuture || calls(t.library(), rustScope))
+	return known != nil && known.kind == report.WaitFuture
+}
+
+// awaitsScope reports whether t waits for Rust's scoped threads, which alone refer to their scope, and only until they end.
+func (t *thread) awaitsScope() bool {
+	return t.wait.Kind == report.WaitGroup && calls(t.library(), rustScope)
 }
 
 // distinct keeps one thread of each set that stands at one place and waits for one thing, and then the few most worth a look.
@@ -155,14 +162,20 @@ func edgesTo(threads []*thread, evidence report.Evidence, least posture) []edge 
 func (g *graph) otherEnds(t *thread) (edges []edge) {
 	var others []*process
 	for _, pid := range t.wait.Processes {
-		if p := g.byPID[pid]; p == t.process && (t == p.lead || t.posture >= engaged) {
-			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceServes, engaged)...)
-		} else if p != t.process && p != nil && p.lead != nil && !t.restarts(p) && t.mayCrossTo(p) {
-			others = append(others, p)
+		switch p := g.byPID[pid]; {
+		case p == nil || p.lead == nil:
+		case p != t.process:
+			if !t.restarts(p) && t.mayCrossTo(p) {
+				others = append(others, p)
+			}
+		case t == p.lead || t.posture >= engaged:
+			edges = append(edges, t.servers(p)...)
 		}
 	}
-	if t.traits().forResult { // a pool's idle workers owe nothing
-		others = slices.DeleteFunc(others, func(p *process) bool { return p.lead.wait.ForWork })
+	// A worker without a task owes nobody a result.
+	isIdle := func(p *process) bool { return p.lead.wait.ForWork }
+	if t.traits().forResult || slices.ContainsFunc(others, func(p *process) bool { return !isIdle(p) }) {
+		others = slices.DeleteFunc(others, isIdle)
 	}
 	if t.wait.Kind == report.WaitReceive { // all who share a queue could feed it, but not those who wait their turn to read it
 		others = slices.DeleteFunc(others, func(p *process) bool { return p.lead.wait.Holder == t.TID && t.TID != 0 })
@@ -176,10 +189,23 @@ func (g *graph) otherEnds(t *thread) (edges []edge) {
 		leads = append(leads, edge{to: p.lead, evidence: report.EvidenceRecorded})
 		// Any thread may serve a descriptor, and a server's first one only hands out connections.
 		if t.wait.Kind != report.WaitChild && len(others) == 1 && p.lead.dispatches() {
-			edges = append(edges, edgesTo(p.engagedMembers(), report.EvidenceServes, engaged)...)
+			edges = append(edges, t.servers(p)...)
 		}
 	}
+	// A request's handler is a better lead than the loop that accepted the connection.
+	if slices.ContainsFunc(edges, func(e edge) bool { return e.to.stack.handlesRequest }) {
+		return edges
+	}
 	return append(leads, edges...)
+}
+
+// servers leads to the threads that may be at work for t in p, which has the other end of its descriptor.
+func (t *thread) servers(p *process) []edge {
+	edges := edgesTo(p.engagedMembers(), report.EvidenceServes, engaged)
+	if t.wait.Kind == report.WaitSocket {
+		edges = append(edges, edgesTo(p.requestHandlers(), report.EvidenceServes, resting)...)
+	}
+	return edges
 }
 
 // dispatches reports whether t waits as the first thread of a server does.
@@ -229,7 +255,7 @@ func (t *thread) startedProcesses() (edges []edge) {
 			least = resting
 		case supervises, inLibrary && child.stack.calledBack && !child.isMain():
 			least = ticking
-		case t.stack.awaitsWorkers:
+		case t.stack.awaitsWorkers, t.wait.Shared && len(p.children) == 1:
 			least = paused
 		}
 		edges = append(edges, edge{child, report.EvidenceStarted, least})

@@ -62,6 +62,9 @@ func (g *graph) explainEnd(path []*thread, edges []edge) finding {
 	if f.Kind == report.Blocked && last > 0 {
 		f.Advice = cmp.Or(holderAdvice(path[last-1], edges[last-1]), f.Advice)
 	}
+	if first := path[0]; last == 0 && first.process.mainHasEnded() {
+		f.note(fmt.Sprintf("its main thread has ended, so the process lasts for as long as any other: %s left", counted(len(first.process.members), "is", "are")))
+	}
 	if last == 0 || !path[last-1].traits().exclusive || end.traits().inMemory {
 		g.noteCandidates(&f, end)
 	}
@@ -79,7 +82,7 @@ func holderAdvice(waiter *thread, e edge) string {
 	case kind == report.WaitPipeRead && holder.process.parent != waiter.process && holder.process.PPID != waiter.process.PPID:
 		return "a pipe ends only when every copy of its write end is closed: close it in processes that outlive the writer"
 	case kind == report.WaitJoin && e.evidence == report.EvidenceRecorded && holder.posture == resting:
-		return "tell that thread to stop, and wake it, before joining it"
+		return stopAdvice
 	case waiter.wait.Unread > 0:
 		return "nobody reads the request: find why the other end has stopped serving that socket"
 	}
@@ -120,6 +123,9 @@ func (g *graph) describe(t *thread) finding {
 	case busy:
 		f := newFinding(report.Spin, report.Likely, who+" keeps a processor busy"+t.in()+", with no sign of progress",
 			"find what should end this loop; if it is a long silent computation, raise the limit", t)
+		if t.wait.Kind == report.WaitLock {
+			f.Summary, f.Advice = who+" spins while it "+waitText(t, nil)+t.in(), ownerlessAdvice
+		}
 		if t.Activity.Window == 0 {
 			f.Summary, f.Advice = who+" was running"+t.in()+" at a single look", "watch it for longer to tell a loop from progress"
 		}
@@ -191,6 +197,11 @@ func (g *graph) describeSleeper(t *thread) finding {
 	case t.wait.Kind == report.WaitPipeWrite && g.report.Progress.Unread:
 		f.Summary = t.label() + " cannot write, because nobody reads hangwatch's own output"
 		f.Advice, f.Blame = "keep reading its stdout and stderr, or send them to a file", report.BlameUnknown
+	case t.wait.Listening:
+		f.Advice, f.Blame = "nobody connects: find the client that should, or what should stop this server", report.BlameUnknown
+	case t.wait.Kind == report.WaitSocket && t.talksToItself() && t.wait.Detail == "":
+		f.note("the socket's other end is open only in this same process")
+		f.Advice = "find the thread that should serve that end; if it was meant for a child, close this process's copy"
 	case distantPeer, t.wait.Kind == report.WaitFileLock:
 		f.Blame = report.BlameUnknown
 	case t.isForked() && t.stack.openMP.Kind != "":
@@ -227,8 +238,7 @@ func describeLoneDeadlock(t *thread) (finding, bool) {
 	case ownerless && t.inHandler():
 		return newFinding(report.Deadlock, report.Likely, t.label()+" "+waitText(t, nil)+" inside a signal handler"+t.in(), handlerAdvice, t), true
 	case ownerless && !w.Shared:
-		f := newFinding(report.Deadlock, report.Likely, summary+", and no other thread is seen to hold it",
-			"check whether this thread holds it already, or whether some path returns or ends without releasing it", t)
+		f := newFinding(report.Deadlock, report.Likely, summary+", and no other thread is seen to hold it", ownerlessAdvice, t)
 		if t.isForked() {
 			f.Advice = "this process was forked: a thread that stayed behind in the parent may have held it"
 		}

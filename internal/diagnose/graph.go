@@ -188,6 +188,10 @@ func compareBool(a, b bool) int {
 	return -1
 }
 
+func (p *process) mainHasEnded() bool {
+	return slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.TID == p.PID && t.State == "Z" })
+}
+
 func (t *thread) label() string { return t.Label(t.process.Process) }
 
 func (p *process) label() string {

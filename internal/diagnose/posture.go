@@ -31,7 +31,10 @@ const (
 
 func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 	a := t.Activity
-	running, wakes := t.State == "R", a.Wakeups > 2 && (t.wait.Timed || t.stack.library == nil)
+	running := t.State == "R"
+	// A library's wait may wake by itself, only to look at its resource again.
+	wakesByItself := t.stack.library != nil && !t.wait.Timed
+	wakes := a.Wakeups > 2 && !wakesByItself
 	unmoved := a.Still > 0 || a.Wakeups == 0
 	switch {
 	case t.State == "T" || t.State == "t":
@@ -46,12 +49,22 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 		return busy
 	case t.wait.Kind == report.WaitGIL:
 		return asleep // it wakes every few milliseconds, but only to ask again
+	case running && t.stack.backsOff:
+		return asleep
+	case running && t.leavesSleep():
+		return polling
 	case a.Load >= busyLoad && running, a.Load >= busyLoad && wakes, running && a.Window == 0, running && a.Wakeups == 0:
 		return busy
 	case running, a.Still == 0 && wakes, t.wait.Timed && a.Wakeups > 0 && t.wait.Length <= a.Window:
 		return polling
 	}
 	return asleep
+}
+
+// leavesSleep reports whether a thread that is ready to run has only just woken, and has hardly ever run.
+func (t *thread) leavesSleep() bool {
+	const share = 0.05
+	return t.CPU < share*t.Activity.Window && calls(t.Frames[:min(len(t.Frames), 2)], "nanosleep")
 }
 
 // sharesGIL reports whether a thread that waits for the GIL has been computing by turns with others.

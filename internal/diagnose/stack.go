@@ -13,7 +13,9 @@ import (
 // stackFacts is what a stack says by itself. Threads with equal stacks share it.
 type stackFacts struct {
 	library *libraryWait
-	openMP  report.Wait
+	// backsOff says that the library's wait is libc++'s, which sleeps ever longer between looks.
+	backsOff bool
+	openMP   report.Wait
 	// inRegion says that it runs the body of an OpenMP region.
 	inRegion bool
 	// ownCode says that it runs the user's code. What a forked worker has inherited on its stack does not count.
@@ -22,6 +24,8 @@ type stackFacts struct {
 	start string
 	// calledBack says that a framework called the user's code, which has not returned.
 	calledBack bool
+	// handlesRequest says that this framework is a server, which has a client waiting.
+	handlesRequest bool
 	// awaitsProcess says that it is in a call that waits for a subprocess, and awaitsWorkers in one that waits for worker processes.
 	awaitsProcess, awaitsWorkers bool
 }
@@ -29,6 +33,7 @@ type stackFacts struct {
 func readStack(t *thread) *stackFacts {
 	library := t.library()
 	facts := &stackFacts{library: findLibraryWait(library), openMP: openMPWait(t.Frames)}
+	facts.backsOff = facts.library != nil && calls(library, "__libcpp_atomic_wait", "poll_with_backoff")
 	if first := slices.IndexFunc(t.Frames, func(f report.Frame) bool { return !isSystem(f) && !isOpenMP(f) }); first >= 0 {
 		facts.inRegion = slices.ContainsFunc(t.Frames[first:], isOpenMP)
 	}
@@ -53,7 +58,16 @@ func readStack(t *thread) *stackFacts {
 		facts.calledBack = slices.ContainsFunc(outer, func(o report.Frame) bool { return o.Language == f.Language && !startsThreads(o) })
 		break
 	}
+	if i := t.userIndex(); i >= 0 {
+		facts.handlesRequest = slices.ContainsFunc(t.Frames[i:], callsHandler)
+	}
 	return facts
+}
+
+// callsHandler reports whether f is where a standard library's server hands one request to the program.
+func callsHandler(f report.Frame) bool {
+	inPython := strings.HasSuffix(f.File, "/http/server.py") && strings.HasSuffix(f.Function, "handle_one_request")
+	return inPython || f.Function == "net/http.serverHandler.ServeHTTP"
 }
 
 func startsWorkerProcess(f report.Frame) bool {
@@ -120,6 +134,9 @@ func (t *thread) inHandler() bool {
 // place names the function that the thread is in, the user's own if it has one.
 func (t *thread) place() string {
 	i := t.userIndex()
+	if i < 0 {
+		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Language == "python" && !strings.HasSuffix(f.Function, "wait") })
+	}
 	if i < 0 {
 		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Function != "" && f.Function[0] != '_' })
 	}

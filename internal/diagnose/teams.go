@@ -44,6 +44,10 @@ func (p *process) engagedMembers() []*thread {
 	return p.those("engaged", "", func(t *thread) bool { return t.posture >= engaged && t != p.lead })
 }
 
+func (p *process) requestHandlers() []*thread {
+	return p.those("handlers", "", func(t *thread) bool { return t.stack.handlesRequest })
+}
+
 func (p *process) childLeads() []*thread {
 	return p.set("children", "", func() (leads []*thread) {
 		for _, child := range p.children {
@@ -84,23 +88,37 @@ func (t *thread) taskRunners() []edge {
 	switch {
 	case t.delegates() && known.posture != paused:
 		least = ticking // the user's code that a framework called outranks the framework's own loop
-	case t.inTask, known.exclusive, !known.inMemory:
+	case t.inTask, known.exclusive, !known.inMemory, t.isIdleFellow():
 		return nil
 	case known.forResult && t.Goroutine == 0 && t.Task == 0: // for those, a link would have been read
 		least = paused
 	}
-	return edgesTo(t.process.those("in a task", "", func(t *thread) bool { return t.inTask && !t.runsGoTest() }), report.EvidenceMember, least)
+	return edgesTo(t.process.membersInTasks(), report.EvidenceMember, least)
+}
+
+// isIdleFellow reports whether t is a worker without a task. It waits for whoever hands them out, not for the other workers.
+func (t *thread) isIdleFellow() bool {
+	isFellow := func(o *thread) bool { return o.stack.start == t.stack.start }
+	return t.posture == resting && slices.ContainsFunc(t.process.membersInTasks(), isFellow)
+}
+
+func (p *process) membersInTasks() []*thread {
+	return p.those("in a task", "", func(t *thread) bool { return t.inTask && !t.runsGoTest() })
 }
 
 func (t *thread) awaitsSubtests() bool {
 	return t.Goroutine != 0 && t.traits().inMemory && (calls(t.library(), "testing.(*T).Run") || !t.hasUser() && t.calls("testing.tRunner"))
 }
 
+func (t *thread) isRustHarness() bool {
+	return t.wait.Kind == report.WaitJoin && t.TID == t.process.PID && calls(t.library(), rustHarness)
+}
+
 // runningTests leads from a test harness to its tests.
 func (t *thread) runningTests() []edge {
 	var tests []*thread
 	switch p := t.process; {
-	case t.wait.Kind == report.WaitJoin && calls(t.library(), rustHarness):
+	case t.isRustHarness():
 		tests = p.those("Rust tests", "", func(o *thread) bool { return o.calls("test::run_test") && !o.calls(rustHarness) })
 	case t.awaitsSubtests():
 		tests = p.those("Go tests", strconv.Itoa(t.Goroutine), func(o *thread) bool {
@@ -172,6 +190,25 @@ func (t *thread) absentMembers() []edge {
 		least = resting
 	}
 	return edgesTo(absent, report.EvidenceMember, least)
+}
+
+// absentProcesses leads from a barrier in shared memory to the processes that began as t's did, and stand elsewhere.
+func (t *thread) absentProcesses() []edge {
+	if t.wait.Kind != report.WaitBarrier {
+		return nil
+	}
+	absent := slices.DeleteFunc(slices.Clone(t.sharers()), func(o *thread) bool {
+		return o.wait.Kind == report.WaitBarrier || !o.stack.ownCode || o.stack.start != t.stack.start
+	})
+	return edgesTo(absent, report.EvidenceMember, resting)
+}
+
+// sharers returns the leads of t's sibling processes, if it waits for something in memory that they may share.
+func (t *thread) sharers() []*thread {
+	if !t.wait.Shared || t.process.parent == nil {
+		return nil
+	}
+	return t.process.parent.childLeads()
 }
 
 func (t *thread) namesBarrier() bool {

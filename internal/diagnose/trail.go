@@ -76,6 +76,12 @@ func (g *graph) choose(t *thread, edges []edge) bool {
 	if len(options) == 0 {
 		return false
 	}
+	// Whoever awaits t's result could often wake it too. That is no deadlock while a thread that is free to move can do so.
+	awaitsUs := func(o option) bool { return !o.read() && o.closer == t && o.to.traits().forResult }
+	explainsWait := func(o option) bool { return !awaitsUs(o) && o.posture >= paused }
+	if slices.ContainsFunc(options, explainsWait) {
+		options = slices.DeleteFunc(options, awaitsUs)
+	}
 	order := func(a, b option) int {
 		return cmp.Or(cmp.Compare(b.posture, a.posture), compareBool(b.closer == t, a.closer == t))
 	}
@@ -95,7 +101,7 @@ func (g *graph) choose(t *thread, edges []edge) bool {
 
 // mayWaitFor rules out the threads that no inferred edge leads to.
 func (t *thread) mayWaitFor(other *thread) bool {
-	return other != t && !t.sharesResource(other) && other.state != idle && !other.runsOtherTest()
+	return other != t && !t.sharesResource(other) && other.state != idle && !other.runsOtherTest() && !other.isRustHarness()
 }
 
 // sharesResource reports whether the two wait for the same thing in the same way.
@@ -137,7 +143,11 @@ func (t *thread) closesCycleWith(o option) bool {
 		return false
 	}
 	blockedByUs := o.closer.traits().exclusive || o.closer.wait.Kind == report.WaitPipeWrite || o.closer.wait.Sending
-	return blockedByUs && o.evidence != report.EvidenceRefers || t.traits().forResult && o.closer.posture >= engaged
+	if blockedByUs && o.evidence != report.EvidenceRefers {
+		return true
+	}
+	owesResult := t.traits().forResult && o.closer.posture >= engaged
+	return owesResult || t.awaitsScope()
 }
 
 // delegates reports whether t only stands for other threads, as a framework's main loop does.

@@ -28,10 +28,12 @@ type traits struct {
 }
 
 const (
-	signalAdvice  = "find who should signal it: that thread may have exited, or signalled too early"
-	finishAdvice  = "release what the other one needs before waiting for it to end"
-	handlerAdvice = "the interrupted code probably holds it: call only async-signal-safe functions in a handler"
-	nobodyAdvice  = "each side expects the other to act first: look for a lost wake-up, or a step that one of them skipped"
+	signalAdvice    = "find who should signal it: that thread may have exited, or signalled too early"
+	finishAdvice    = "release what the other one needs before waiting for it to end"
+	handlerAdvice   = "the interrupted code probably holds it: call only async-signal-safe functions in a handler"
+	ownerlessAdvice = "check whether this thread holds it already, or whether some path returns or ends without releasing it"
+	stopAdvice      = "tell that thread to stop, and wake it, before joining it"
+	nobodyAdvice    = "each side expects the other to act first: look for a lost wake-up, or a step that one of them skipped"
 )
 
 var traitsOf = map[report.WaitKind]traits{
@@ -156,9 +158,9 @@ func classify(t *thread, of *stackFacts) report.Wait {
 		w.Kind, w.Object, w.ForWork, w.Timed, w.Length = omp.Kind, omp.Object, omp.ForWork, false, 0
 		return w
 	}
-	// libc++ wakes by itself every other second, and its futex stands in for many objects.
-	if of.library != nil && calls(t.library(), "__libcpp_atomic_wait") {
-		w.Timed, w.Address = false, 0
+	// Its time-outs are not the program's, and its futex stands in for many objects.
+	if of.backsOff {
+		w.Kind, w.Timed, w.Length, w.Address = report.WaitEvent, false, 0, 0
 	}
 	vague := w.Kind == report.WaitEvent || w.Kind == report.WaitLock || w.Kind == report.WaitSemaphore
 	if known := of.library; known != nil && vague && w.Holder == 0 {
@@ -221,7 +223,7 @@ func openMPWait(frames []report.Frame) report.Wait {
 	if caller < 0 {
 		return report.Wait{Kind: report.WaitEvent, Object: "the next OpenMP region", ForWork: true}
 	}
-	locks := []string{"_critical", "omp_set_lock", "omp_set_nest_lock", "gomp_mutex_lock", "_ordered", "GOMP_atomic"}
+	locks := []string{"_critical", "_set_lock", "_set_nest_lock", "gomp_mutex_lock", "_ordered", "GOMP_atomic"}
 	if calls(frames[:caller], locks...) || containsAny(frames[caller].Calls, locks...) {
 		return report.Wait{Kind: report.WaitLock, Object: openMPLock}
 	}

@@ -27,7 +27,7 @@ var (
 	}
 	// downloadFolders are where the package managers of languages keep what they fetch.
 	downloadFolders = []string{
-		"/.cargo/registry/", "/.cargo/git/", "/rustc/", "/rust/deps/", "/node_modules/", "/.conan/data/", "/.conan2/p/", "/vcpkg_installed/", "/_deps/",
+		"/.cargo/registry/", "/.cargo/git/", "/rustc/", "/usr/src/rustc-", "/rust/deps/", "/node_modules/", "/.conan/data/", "/.conan2/p/", "/vcpkg_installed/", "/_deps/",
 	}
 	// prefixFolders are those into which software is installed.
 	prefixFolders = []string{"bin", "sbin", "lib", "lib64", "libexec", "include"}

@@ -66,6 +66,9 @@ func (c call) futex() *report.Wait {
 		wait.Kind = report.WaitEvent
 		c.name(wait, address, "condition variable", false)
 		wait.Address &^= 7 // its waiters sleep on either of two words
+		if c.under("cond_destroy") {
+			wait.Detail = "to destroy it, while other threads still wait on it"
+		}
 	case !lockLike && c.mutex(wait, lockLike):
 	case lockLike && c.streamLock(wait):
 	case lockLike, command == futexLockPI, command == futexLockPI2, c.under(mutexCalls...), c.under(ownerlessLockCalls...):

@@ -12,7 +12,8 @@ const (
 	threadBytes    = 4 << 10  // at the top of a stack, where libc keeps the thread's argument
 	smallChunk     = 512
 	chunksOfThread = 128
-	hops           = 2 // from a stack to a closure, and on to what that captured
+	hops           = 2  // from a stack to a closure, and on to what that captured
+	lentBytes      = 16 // of a variable on another thread's stack: a promise or a shared pointer, and little of its neighbours
 	largestObject  = 16 << 10
 )
 
@@ -20,6 +21,10 @@ const (
 type span struct{ start, end uint64 }
 
 func (s span) has(address uint64) bool { return s.start <= address && address < s.end }
+
+func inAny(spans []span, address uint64) bool {
+	return slices.ContainsFunc(spans, func(s span) bool { return s.has(address) })
+}
 
 // words returns the memory of a span, as far as it can be read.
 func (p *Process) words(s span) []uint64 {
@@ -55,10 +60,11 @@ func (p *Process) roots(t Thread) []uint64 {
 	return slices.Concat(t.Registers, p.words(span{s.start, inner}), p.words(span{max(inner, s.end-min(s.end, threadBytes)), s.end}))
 }
 
-// pointers returns the roots, and the contents of the small heap objects that they lead to, sorted.
-func (p *Process) pointers(roots []uint64, stack span) []uint64 {
+// pointers returns the roots, and the contents of the small objects that they lead to, sorted.
+// Those are on the heap, or in the frames of another thread, which has lent them.
+func (p *Process) pointers(roots []uint64, stack span, frames []span) []uint64 {
 	own, _ := p.Space.Find(stack.start)
-	all, seen := slices.Clone(roots), map[uint64]bool{}
+	all, seen, borrowed := slices.Clone(roots), map[uint64]bool{}, map[uint64]bool{}
 	for hop, from := 0, 0; hop < hops; hop++ {
 		level := all[from:]
 		from = len(all)
@@ -74,6 +80,13 @@ func (p *Process) pointers(roots []uint64, stack span) []uint64 {
 					break
 				}
 			}
+		}
+	}
+	for _, word := range all {
+		isLent := word%8 == 0 && !stack.has(word) && inAny(frames, word)
+		if isLent && !borrowed[word] && len(borrowed) < chunksOfThread {
+			borrowed[word] = true
+			all = append(all, p.words(span{word, word + lentBytes})...)
 		}
 	}
 	slices.Sort(all)
@@ -105,7 +118,7 @@ func (p *Process) object(address uint64) span {
 	// A futex lies up to this far inside a condition variable, and that usually follows its mutex.
 	const inside, withMutex = 48, 96
 	if _, offset, named := p.Space.Object(address); named {
-		return span{address - offset, address + 8}
+		return span{address - offset, address + 4}
 	}
 	if !p.isHeap(address) {
 		return span{address - inside, address + 4}

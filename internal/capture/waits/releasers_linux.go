@@ -40,6 +40,8 @@ type finder struct {
 	*code
 	threads  []Thread
 	suspects []*suspect
+	// frames holds the part of each suspect's stack that its calls use.
+	frames []span
 	// found holds the releasers of each futex that has been searched for.
 	found map[report.Address][]report.Releaser
 }
@@ -88,6 +90,9 @@ func (f *finder) chooseSuspects() {
 	}
 	slices.SortStableFunc(f.suspects, func(a, b *suspect) int { return cmp.Compare(rank[a.TID], rank[b.TID]) })
 	f.suspects = f.suspects[:min(len(f.suspects), maxSuspects)]
+	for _, t := range f.suspects {
+		f.frames = append(f.frames, span{t.Frames[0].SP, t.Frames[len(t.Frames)-1].SP})
+	}
 }
 
 // isNativeFutex reports whether t sleeps on an object of native code's. An interpreter's locks are its own reader's to explain.
@@ -111,7 +116,7 @@ func (f *finder) isThreadLocal(t Thread) bool {
 func (f *finder) read(t *suspect) *suspect {
 	if t.roots == nil {
 		t.roots = f.roots(t.Thread)
-		t.pointers, t.positions = f.pointers(t.roots, f.stackSpan(t.Thread)), f.positions(t.Frames)
+		t.pointers, t.positions = f.pointers(t.roots, f.stackSpan(t.Thread), f.frames), f.positions(t.Frames)
 	}
 	return t
 }
@@ -185,22 +190,57 @@ func (f *finder) referenceTest(waiter *suspect) func(*suspect) bool {
 // handles is for a futex that only stands in for the resource: a parked Rust thread's own, or one from libc++'s table.
 // It returns the pointers in the waiter's innermost frames, of which one is the resource's.
 func (f *finder) handles(waiter *suspect) (pointers []uint64) {
-	const frames = 8
+	const frames, most = 8, 64
 	inner := waiter.Frames[:min(len(waiter.Frames), frames)]
-	standsIn := slices.ContainsFunc(inner[:min(len(inner), 4)], func(frame unwind.Frame) bool {
-		name := f.callee(unwind.Op{Target: frame.PC - 1})
-		return strings.Contains(name, "4park") || strings.Contains(name, "libcpp_atomic_wait")
-	})
-	if !standsIn {
+	isUnder := func(word string) bool {
+		return slices.ContainsFunc(inner[:min(len(inner), 4)], func(frame unwind.Frame) bool {
+			return strings.Contains(f.callee(unwind.Op{Target: frame.PC - 1}), word)
+		})
+	}
+	var isHandle func(word uint64) bool
+	switch {
+	case isUnder("4park"):
+		// A channel or scope keeps the thread that it must wake. What only lies stale on the stack does not.
+		parker := f.object(uint64(waiter.Wait.Address))
+		isHandle = func(word uint64) bool { return f.isAllocated(word) && f.leadsTo(word, parker) }
+	case isUnder("libcpp_atomic_wait"):
+		isHandle = func(word uint64) bool { return f.isAllocated(word) || inAny(f.frames, word) }
+	default:
 		return nil
 	}
-	stack := f.stackSpan(waiter.Thread)
+	stack, tried := f.stackSpan(waiter.Thread), map[uint64]bool{}
 	for _, word := range f.words(span{stack.start, min(stack.end, stack.start+threadBytes, max(stack.start, inner[len(inner)-1].SP))}) {
-		if f.isHeap(word) || stack.has(word) {
+		if !tried[word] && len(pointers) < most && isHandle(word) {
 			pointers = append(pointers, word)
 		}
+		tried[word] = true
 	}
 	return pointers
+}
+
+// isAllocated reports whether address lies on the heap, and not in a thread's stack, whose mapping looks the same.
+func (f *finder) isAllocated(address uint64) bool {
+	m, _ := f.Space.Find(address)
+	isStack := func(frames span) bool { return span{m.Start, m.End}.has(frames.start) }
+	return f.isHeap(address) && !slices.ContainsFunc(f.frames, isStack)
+}
+
+// leadsTo reports whether a few pointers lead from the object at start into the goal.
+func (f *finder) leadsTo(start uint64, goal span) bool {
+	const mostObjects, largest = 32, 1024
+	objects := []uint64{start}
+	for i := 0; i < len(objects); i++ {
+		if goal.has(objects[i]) {
+			return true
+		}
+		size := f.chunkSize(objects[i])
+		for _, word := range f.words(span{objects[i], objects[i] + min(size, largest)}) {
+			if len(objects) < mostObjects && f.isAllocated(word) && !slices.Contains(objects, word) {
+				objects = append(objects, word)
+			}
+		}
+	}
+	return false
 }
 
 // stackOwner returns the thread whose stack holds address, or 0. Every libc keeps there, too, the word that a join sleeps on.

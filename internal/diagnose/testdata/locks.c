@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -63,6 +64,16 @@ static void both(void *(*a)(void *), void *(*b)(void *)) {
   expect(2);
   start(a);
   pthread_join(start(b), 0);
+}
+
+/* Since glibc 2.43 a join sleeps on a word of the thread's struct pthread that does not hold its id. */
+STEP(read_forever, ready(); sleep(1000))
+static OPAQUE void join_by_state(pthread_t thread) {
+  enum { SPARE_WORD = 80, FUTEX_WAIT_SHARED = 0, JOINABLE = 2 };
+  int *state = (int *)((char *)thread + SPARE_WORD);
+  *state = JOINABLE;
+  syscall(SYS_futex, state, FUTEX_WAIT_SHARED, JOINABLE, 0);
+  KEEP_FRAME;
 }
 
 int main(int argc, char **argv) {
@@ -136,5 +147,6 @@ int main(int argc, char **argv) {
     start(one_then_two), start(two_then_one);
     pthread_exit(0);
   }
+  SCENARIO("join-by-state") start(heartbeat), join_by_state(start(read_forever));
   return 2;
 }

@@ -12,9 +12,14 @@
 
 /* The empty statement keeps the last call from becoming a jump, which would lose the frame. */
 #define KEEP_FRAME __asm__ volatile("")
-#define STEP(name, body)                                                   \
-  static __attribute__((noipa, unused)) void *name(void *arg) {            \
-    body;                                                                  \
+#ifdef __clang__
+#define OPAQUE __attribute__((noinline))
+#else
+#define OPAQUE __attribute__((noipa))
+#endif
+#define STEP(name, ...)                                                    \
+  static OPAQUE __attribute__((unused)) void *name(void *arg) {            \
+    __VA_ARGS__;                                                           \
     KEEP_FRAME;                                                            \
     return arg;                                                            \
   }

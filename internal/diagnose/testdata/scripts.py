@@ -1,10 +1,12 @@
 """Hangs of Python programs. The argument names the function to run."""
 
 import asyncio
+import concurrent.futures
 import ctypes
 import multiprocessing
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -155,6 +157,113 @@ def crashing_pool():
             result.wait(0.01)
         ready()
         result.get()
+
+
+def await_signal(item):
+    if item == 0:
+        ready()
+        threading.Event().wait()
+
+
+def pool_with_idle_workers():
+    with multiprocessing.get_context("fork").Pool(3) as workers:
+        workers.map(await_signal, [0])
+
+
+def lost_task():
+    with multiprocessing.get_context("fork").Pool(2) as workers:
+        first = set(multiprocessing.active_children())
+        result = workers.map_async(os._exit, [0])
+        while set(multiprocessing.active_children()) <= first:
+            result.wait(0.01)
+        ready()
+        result.get()
+
+
+def split(threads):
+    ready()
+    threads.submit(int).result()
+
+
+def run_batch():
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        threads.submit(split, threads).result()
+
+
+def starved_pool_in_child():
+    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as workers:
+        workers.submit(run_batch).result()
+
+
+def member(barrier, number):
+    await_signal(number)
+    barrier.wait()
+
+
+def absent_process():
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(3)
+    team = [context.Process(target=member, args=(barrier, number)) for number in (1, 0, 2)]
+    for process in team:
+        process.start()
+    team[0].join()
+
+
+def stuck_handler():
+    from http import client, server
+
+    class Handler(server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            await_signal(0)
+
+    service = server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    in_thread(service.serve_forever, 1000)
+    connection = client.HTTPConnection(*service.server_address)
+    connection.request("GET", "/")
+    connection.getresponse()
+
+
+def unread_request():
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:
+        nap()
+    theirs.close()
+    ours.send(b"hello")
+    ours.recv(1)
+
+
+def parse(results):
+    ready()
+    results.put({}["id"])
+
+
+def dead_thread():
+    results = queue.Queue()
+    in_thread(parse, results)
+    results.get()
+
+
+def ended_child():
+    context = multiprocessing.get_context("fork")
+    results, child = context.Queue(), context.Process(target=os._exit, args=(3,))
+    child.start()
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    ready()
+    results.get()
+
+
+def join_group():
+    print(flush=True)
+    threading.Event().wait()
+
+
+def short_world():
+    command = [sys.executable, __file__, "join_group"]
+    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, env={"WORLD_SIZE": "3", "RANK": rank}) for rank in "01"]
+    for rank in ranks:
+        rank.stdout.readline()
+    ready()
+    ranks[0].wait()
 
 
 globals()[sys.argv[1]]()
