@@ -57,24 +57,33 @@ func (t *target) functionAt(addr uint64) string {
 	return ""
 }
 
-// gpuQuery names the call with which the loop that a thread naps or spins in asks whether the GPU is done.
+// gpuQuery names the call with which the loop that a thread naps or yields in asks whether the GPU is done.
+// Only the user's innermost loop counts: one further out would ask only once that has ended.
 func (t *target) gpuQuery(th *thread) string {
 	const mostThreads, mostFrames = 64, 3
 	naps := th.Wait != nil && th.Wait.Kind == report.WaitSleep
-	if mayLoop := th.State == "R" || naps; !mayLoop || t.gpuCode == nil || t.opts.Crash != nil || t.gpuLoops == mostThreads {
+	runsInCall := th.State == "R" && len(th.Frames) > 0 && !th.Frames[0].User
+	if mayPoll := naps || runsInCall; !mayPoll || t.gpuCode == nil || t.opts.Crash != nil || t.gpuLoops == mostThreads {
 		return ""
 	}
 	t.gpuLoops++
-	mem, tried := memory.NewCache(t.memory), 0
+	var places []uint64
 	for _, f := range th.Frames {
-		if !f.User || f.Language != "" || tried == mostFrames {
-			continue
+		if f.User && f.Language == "" {
+			places = append(places, uint64(f.PC))
 		}
-		tried++
-		for _, callee := range unwind.LoopCallees(t.space, mem, uint64(f.PC)) {
+	}
+	places = slices.Compact(places) // inlined calls share one
+	mem := memory.NewCache(t.memory)
+	for _, pc := range places[:min(len(places), mostFrames)] {
+		callees, loops := unwind.LoopCallees(t.space, mem, pc)
+		for _, callee := range callees {
 			if name := t.functionAt(callee); gpustack.IsQuery(name) {
 				return name
 			}
+		}
+		if loops {
+			break
 		}
 	}
 	return ""

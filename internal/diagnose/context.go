@@ -63,9 +63,11 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 		case e.evidence == report.EvidenceRefers:
 			tie = "it refers to the same object"
 		}
-		f.note("not blamed: " + e.to.label() + " " + e.to.doing() + "; " + tie)
+		f.note(notBlamed(e.to) + e.to.doing() + "; " + tie)
 	}
 }
+
+func notBlamed(t *thread) string { return "not blamed: " + t.label() + " " }
 
 // addWaiters extends the chain by the threads off the trail that wait for a culprit. One of them may be what the culprit needs.
 func (g *graph) addWaiters(f *finding) {

@@ -33,7 +33,7 @@ func (g *graph) weighFaults(f finding) finding {
 		switch {
 		case len(r.Processes) == 0 && r.Outcome == report.OutcomeSnapshot:
 		case ended && f.Kind == report.Crash && outranksEnd:
-			explained.note("then " + f.Summary)
+			explained.note("then " + aftermath(f))
 		case ended && outranksEnd:
 			explained.Notes = append(explained.Notes, f.Notes...)
 		case !ended && isFault && outranksHang:

@@ -54,6 +54,16 @@ func TestAGlimpseOfAKernelBlamesNobody(t *testing.T) {
 	assert.Contains(t, r.Verdict.Notes, "the GPU has not finished add")
 }
 
+func TestPollingAnIdleGPUDoesNotBlameTheMachine(t *testing.T) {
+	poller := running(10, stack("libcuda.so.1", "cuStreamQuery", "serve"))
+	poller.Activity.GPUQuery = "cuStreamQuery"
+	r := timedOut(poller)
+	r.GPU = &report.GPU{Devices: []report.Device{{Address: ownGPU, Used: true, BusyPercent: new(int)}}}
+	Report(r)
+	assert.Equal(t, report.GPUWait, r.Verdict.Kind)
+	assert.Equal(t, report.BlameUnknown, r.Verdict.Blame)
+}
+
 func TestBygoneRecordsStayOutOfTheText(t *testing.T) {
 	r := stuckKernel(
 		report.KernelRecord{Class: "xid", Message: "bygone fault", BeforeStart: true, Blame: report.BlameProgram, Job: "other"},

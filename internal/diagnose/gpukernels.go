@@ -97,7 +97,9 @@ func (g *graph) collectivesDiffer(groups []kernelGroup) string {
 	return "the GPUs are in different collectives: " + strings.Join(parts[:min(len(parts), most)], "; ")
 }
 
-func kernelName(k report.Kernel) string { return report.Frame{Function: k.Name}.ShortName() }
+func kernelName(k report.Kernel) string {
+	return report.Frame{Function: strings.ReplaceAll(k.Name, "(anonymous namespace)::", "")}.ShortName()
+}
 
 // launchText gives a launch's sizes and what waits behind it, as far as they are known.
 func launchText(k report.Kernel) (text string) {

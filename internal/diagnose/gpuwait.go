@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
 	"github.com/hangwatch/hangwatch/report"
@@ -157,6 +158,7 @@ func (g *graph) blameCallback(waiter, callback *thread) finding {
 		Text: waiter.gpuWaitText() + ", behind the host callback in tid " + strconv.Itoa(callback.TID),
 	}
 	f := g.explainCallback(callback)
+	f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(waiter)) })
 	if f.Kind == report.GPUWait && f.culprits[0].process == callback.process {
 		end := f.culprits[0]
 		chain := f.Chain
@@ -190,6 +192,23 @@ func (g *graph) explainCallback(callback *thread) finding {
 		}
 	}
 	return g.explainEnd(path[:len(edges)], edges)
+}
+
+// aftermath says how a process ended after a GPU fault. A runtime aborts on a thread of its own, whose place says nothing.
+func aftermath(crash finding) string {
+	if len(crash.culprits) == 0 || crash.culprits[0].hasUser() || !slices.ContainsFunc(crash.culprits[0].Frames, gpustack.Runtime) {
+		return crash.Summary
+	}
+	p := crash.culprits[0].process
+	if p.Death == nil || p.Death.Signal != "SIGABRT" {
+		return crash.Summary
+	}
+	for _, t := range p.members {
+		if w, ok := gpustack.Inside(*t.Thread); ok && w.Call != "" && !gpustack.Idle(*t.Thread) && t != crash.culprits[0] {
+			return "the runtime aborted, while " + t.label() + " was in " + w.Call + calledFrom(t)
+		}
+	}
+	return "the runtime aborted pid " + strconv.Itoa(p.PID)
 }
 
 func countOf(n int, noun string) string {

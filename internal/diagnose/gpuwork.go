@@ -206,6 +206,8 @@ func (g *graph) suspectLoad(t *thread) gpuCause {
 	switch {
 	case highest >= working && (known || lowest >= working):
 		s.blame, s.note = report.BlameProgram, fmt.Sprintf("the GPU is %d%% busy: most likely a kernel that takes long, or does not end", highest)
+	case highest == 0 && t.Activity.GPUQuery != "" && !t.gpu.Blocks:
+		s.note = "but the GPU is idle: the loop may wait for something else as well"
 	case highest == 0 && !t.gpu.Peers:
 		s.blame = report.BlameMachine
 		s.note = "the GPU is idle while the host waits for it: the work or its completion was lost, unless a stream waits for a value or an event"

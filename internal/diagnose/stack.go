@@ -140,7 +140,7 @@ func (t *thread) place() string {
 	if i < 0 {
 		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Function != "" && f.Function[0] != '_' })
 	}
-	if i < 0 {
+	if i < 0 || t.Frames[i].Function == "start_thread" { // libc's, below every thread
 		return ""
 	}
 	f := t.Frames[i]

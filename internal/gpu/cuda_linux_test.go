@@ -28,6 +28,8 @@ func TestWaitsInCUDA(t *testing.T) {
 		{"stall", "500ms", report.GPUWait, "in cuCtxSynchronize, called from stall_beside_a_counter"},
 		{"query", "500ms", report.GPUWait, "cuStreamQuery"},
 		{"no_query", "500ms", report.Spin, "poll_a_file"},
+		{"inner_nap", "500ms", report.Spin, "await_a_file"},
+		{"inner_spin", "500ms", report.Spin, "stall_inside_a_poll"},
 		{"full", "500ms", report.GPUWait, "in cuLaunchKernel, called from fill_the_queue"},
 		{"callback", "500ms", report.Deadlock, "the host callback in record_result"},
 	} {

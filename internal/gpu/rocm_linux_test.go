@@ -128,6 +128,7 @@ func testOtherWaits(t *testing.T, rig rig) {
 		{"value", "", report.GPUWait, report.BlameProgram, "a stream waits until a value is == 7"},
 		{"callback", "", report.Blocked, report.BlameProgram, "a host callback holds up the GPU: await_signal"},
 		{"callback_needs_lock", "", report.Deadlock, report.BlameProgram, "the host callback in record_result"},
+		{"callback_spins", "", report.Spin, report.BlameProgram, "a host callback holds up the GPU: spin_in_callback"},
 		{"host_spin", "", report.Spin, report.BlameProgram, "spin_on_the_host"},
 		{"host_spin_beside_a_kernel", "", report.Spin, report.BlameProgram, stuckLine},
 		{"device", "--dead --gpus 2", report.GPUWait, report.BlameMachine, "not run even the runtime's own first command"},
@@ -141,6 +142,7 @@ func testOtherWaits(t *testing.T, rig rig) {
 			assert.Equal(t, c.kind, r.Verdict.Kind)
 			assert.Equal(t, c.blame, r.Verdict.Blame)
 			assert.Contains(t, answer(r), c.says)
+			assert.NotContains(t, answer(r), "not blamed")
 		})
 	}
 }
@@ -171,6 +173,7 @@ func testFaults(t *testing.T, rig rig) {
 			require.NotEmpty(t, r.Faults)
 			assert.Equal(t, c.kernel, r.Faults[0].Kernel)
 			assert.Contains(t, answer(r), stuck)
+			assert.Contains(t, answer(r), "then the runtime aborted")
 		})
 	}
 }

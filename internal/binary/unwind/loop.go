@@ -6,12 +6,14 @@ import (
 )
 
 // LoopCallees returns the functions that the loop around the instruction at pc calls, and those
-// that small ones among them call in turn. It returns nil if the code does not lead back to pc.
-func LoopCallees(space *module.Space, mem *memory.Cache, pc uint64) (callees []uint64) {
+// that small ones among them call in turn. loops is false if the code does not lead back to pc.
+func LoopCallees(space *module.Space, mem *memory.Cache, pc uint64) (callees []uint64, loops bool) {
 	const longestLoop, longestHelper = 400, 100
 	w := walker{arch: host(), space: space, mem: mem, effort: maxEffort}
 	_ = memory.Guard(func() {
-		for _, call := range w.callsInLoop(pc, longestLoop) {
+		var calls []instruction
+		calls, loops = w.callsInLoop(pc, longestLoop)
+		for _, call := range calls {
 			callee := w.callee(call)
 			if callees = append(callees, callee); callee == 0 || w.moduleAt(callee) != w.moduleAt(pc) {
 				continue
@@ -24,11 +26,11 @@ func LoopCallees(space *module.Space, mem *memory.Cache, pc uint64) (callees []u
 			}
 		}
 	})
-	return callees
+	return callees, loops
 }
 
 // callsInLoop returns the calls that lie on a way from pc back to pc.
-func (w *walker) callsInLoop(pc uint64, most int) (calls []instruction) {
+func (w *walker) callsInLoop(pc uint64, most int) (calls []instruction, loops bool) {
 	code, from := w.reach(pc, most)
 	inLoop := map[uint64]bool{}
 	for pending := from[pc]; len(pending) > 0; pending = pending[1:] {
@@ -41,7 +43,7 @@ func (w *walker) callsInLoop(pc uint64, most int) (calls []instruction) {
 			calls = append(calls, code[at])
 		}
 	}
-	return calls
+	return calls, len(inLoop) > 0
 }
 
 // reach decodes the instructions that follow start most closely. from lists those that lead to each.

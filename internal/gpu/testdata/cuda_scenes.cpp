@@ -46,6 +46,19 @@ SCENE poll_a_file() {
   if (cuStreamQuery()) std::puts("busy");
 }
 
+SCENE await_a_file() {
+  while (access("/no/such/file", F_OK) != 0) usleep(1000);
+}
+
+// The query is in a loop, but the thread never comes back to it.
+SCENE stall_inside_a_poll(bool naps) {
+  cuLaunchKernel(forever);
+  for (ready(); cuStreamQuery();) {
+    if (naps) await_a_file();
+    for (volatile bool done = false; !done;) {}
+  }
+}
+
 // nvcc wraps each kernel in two functions like these.
 SCENE __device_stub__Z5scalev() {
   if (cuLaunchKernel(forever)) std::puts("failed");
@@ -80,6 +93,7 @@ int main(int, char **argv) {
   if (scene == "stall") stall_beside_a_counter();
   if (scene == "query") poll_the_stream();
   if (scene == "no_query") cuStreamQuery(), poll_a_file();
+  if (scene == "inner_nap" || scene == "inner_spin") stall_inside_a_poll(scene == "inner_nap");
   if (scene == "full") fill_the_queue();
   if (scene == "callback") wait_under_the_lock();
 }

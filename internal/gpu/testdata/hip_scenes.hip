@@ -123,6 +123,10 @@ SCENE await_signal(hipStream_t, hipError_t, void *) {
   ready();
   for (;;) pause();
 }
+SCENE spin_in_callback(hipStream_t, hipError_t, void *) {
+  ready();
+  for (volatile bool done = false; !done;) {}
+}
 SCENE wait_for_callback(hipStreamCallback_t callback) {
   std::lock_guard<std::mutex> held(results);
   CHECK(hipStreamAddCallback(stream, callback, nullptr, 0));
@@ -190,6 +194,7 @@ static const std::map<std::string, void (*)()> scenes = {
     {"value", wait_for_a_value},
     {"callback", [] { wait_for_callback(await_signal); }},
     {"callback_needs_lock", [] { wait_for_callback(record_result); }},
+    {"callback_spins", [] { wait_for_callback(spin_in_callback); }},
     {"host_spin", spin_on_the_host},
     {"host_spin_beside_a_kernel", [] { launch(), spin_on_the_host(); }},
     {"copy", [] { CHECK(hipMemcpy(data, host, big, hipMemcpyHostToDevice)); }},
