@@ -29,7 +29,7 @@ func (s *queueSource) read(ctx context.Context, _ Job, rep *report.Report) {
 		addQueueGap(rep, p, h.last())
 		for _, q := range h.last().queues {
 			q.PID, q.Device = p.PID, addresses[q.GPU]
-			queues = append(queues, h.compare(q.Queue))
+			queues = append(queues, h.compare(q.Queue, stallTime(rep)))
 		}
 	}
 	if len(queues) == 0 {
@@ -45,15 +45,27 @@ func (s *queueSource) read(ctx context.Context, _ Job, rep *report.Report) {
 	nameFaultingKernel(rep)
 }
 
-// compare sets what the earlier looks tell of a queue in the last one.
-func (h *history) compare(q report.Queue) report.Queue {
+// stallTime is how far back the trouble can reach. Older looks were for a limit that was then met, and show work from before it.
+func stallTime(rep *report.Report) report.Seconds {
+	const least = 1
+	switch {
+	case rep.Limit != nil:
+		return max(rep.Limit.Seconds, least)
+	case rep.Outcome == report.OutcomeSnapshot:
+		return report.SecondsOf(historyTime)
+	}
+	return max(rep.Elapsed-rep.Progress.LastOutput, least)
+}
+
+// compare sets what the looks of the last span tell of a queue in the last one.
+func (h *history) compare(q report.Queue, span report.Seconds) report.Queue {
 	// A head may last this share of the time, and still be one of many.
 	const usualShare, fewPackets = 1.0 / 3, 8
 	now, same, finishedLikeIt := h.last().time, true, false
 	sinceAdded, ranKernels := report.Seconds(0), false
 	for _, look := range slices.Backward(h.looks) {
 		i := slices.IndexFunc(look.queues, func(old aql.Queue) bool { return old.ID == q.ID && old.Ring == q.Ring && old.Finished <= q.Finished })
-		if i < 0 {
+		if i < 0 || report.SecondsOf(now.Sub(look.time)) > span {
 			continue
 		}
 		old := look.queues[i]

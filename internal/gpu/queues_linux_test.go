@@ -38,9 +38,26 @@ func TestMovingOrStuck(t *testing.T) {
 			}
 			h.looks = append(h.looks, queueLook{time: now.Add(-[]time.Duration{8, 4, 2, 0}[i] * time.Second), queues: []aql.Queue{{Queue: q}}})
 		}
-		q := h.compare(h.last().queues[0].Queue)
+		q := h.compare(h.last().queues[0].Queue, 16)
 		assert.Equal(t, c.moving, q.Moving, name)
 		assert.Equal(t, c.still, q.Still, name)
+	}
+}
+
+func TestLooksFromBeforeTheStallDoNotCount(t *testing.T) {
+	now, stuck := time.Now(), report.Queue{Finished: 9, Pending: 1, Head: &report.Packet{Kind: report.PacketLaunch, Kernel: "a"}}
+	h := &history{looks: []queueLook{
+		{time: now.Add(-10 * time.Second), queues: []aql.Queue{{}}},
+		{time: now.Add(-2 * time.Second), queues: []aql.Queue{{Queue: stuck}}},
+		{time: now, queues: []aql.Queue{{Queue: stuck}}},
+	}}
+	for name, rep := range map[string]*report.Report{
+		"a limit":  {Elapsed: 60, Limit: &report.Limit{Flag: "--idle", Seconds: 4}},
+		"a cancel": {Elapsed: 60, Progress: report.Progress{LastOutput: 57}},
+	} {
+		q := h.compare(stuck, stallTime(rep))
+		assert.False(t, q.Moving, name)
+		assert.Equal(t, report.Seconds(2), q.Watched, name)
 	}
 }
 
