@@ -24,6 +24,7 @@ const (
 type rig struct{ standin, program, version string }
 
 // forEachHIP runs a test with each runtime in HANGWATCH_TEST_HIPS, a list like PATH of folders that hold lib/libamdhip64.so.
+// A runtime takes a second to start, so all but the first are left to HANGWATCH_TEST_ALL.
 func forEachHIP(t *testing.T, source string, test func(*testing.T, rig)) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the stand-in driver runs on x86-64 only")
@@ -31,6 +32,9 @@ func forEachHIP(t *testing.T, source string, test func(*testing.T, rig)) {
 	prefixes := filepath.SplitList(os.Getenv("HANGWATCH_TEST_HIPS"))
 	if len(prefixes) == 0 {
 		testprog.Missing(t, "HANGWATCH_TEST_HIPS names no HIP runtime")
+	}
+	if os.Getenv("HANGWATCH_TEST_ALL") == "" {
+		prefixes = prefixes[:1]
 	}
 	dir := testprog.Dir(t)
 	standin, object := filepath.Join(dir, "standin"), filepath.Join(dir, "program.o")
@@ -105,7 +109,7 @@ func testStuckKernels(t *testing.T, rig rig) {
 		}
 		t.Run(c.scene+c.options, func(t *testing.T) {
 			t.Parallel()
-			r := attachWhenReady(t, rig.launcher(c.options), "1500ms", rig.program, c.scene)
+			r := attachWhenReady(t, rig.launcher(c.options), "1s", rig.program, c.scene)
 			assert.Equal(t, report.GPUWait, r.Verdict.Kind)
 			assert.Equal(t, report.BlameProgram, r.Verdict.Blame)
 			assert.Equal(t, []string{stuck}, kernelNames(r))

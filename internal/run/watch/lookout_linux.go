@@ -11,7 +11,7 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// markTime bounds the reading of marks, and their comparison.
+// markTime bounds the reading of marks or stacks, and the comparison of marks.
 const markTime = 5 * shortWindow
 
 // A lookout is a sample from shortly before a capture.
@@ -26,7 +26,7 @@ func (o *observer) lookOut() {
 	const kept = 4
 	sample := o.poll()
 	o.lookAtGPUs(sample)
-	stacks, _ := stall.Within(shortWindow, func() capture.GPUStacks { return capture.CopyGPUStacks(sample) })
+	stacks, _ := stall.Within(markTime, func() capture.GPUStacks { return capture.CopyGPUStacks(sample) })
 	o.recent = append(o.recent[max(0, len(o.recent)+1-kept):], lookout{sample, o.mark(sample), stacks})
 }
 
