@@ -94,6 +94,11 @@ func (c *code) textAt(address uint64) (text, bool) {
 	return c.texts[i], true
 }
 
+func (c *code) holds(address uint64) bool {
+	_, found := c.textAt(address)
+	return found
+}
+
 func (c *cubin) load() {
 	if c.loaded {
 		return

@@ -11,8 +11,12 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// maxStacks is how many of a kernel's groups a report keeps.
-const maxStacks = 16
+const (
+	// maxStacks is how many of a kernel's groups a report keeps.
+	maxStacks = 16
+	// mostCandidates bounds the groups with which a cut stack is compared.
+	mostCandidates = 64
+)
 
 // A launch is one run of a kernel.
 type launch struct {
@@ -30,9 +34,11 @@ func newLaunch() *launch { return &launch{byPlace: map[place]*group{}, byKey: ma
 
 // A group is the threads of a launch that stand at the same lines.
 type group struct {
-	frames         []report.Frame
-	exception      exception
-	atBarrier      bool
+	frames    []report.Frame
+	exception exception
+	atBarrier bool
+	// cut says that its outer frames are not known.
+	cut            bool
 	warps, threads int
 	// first and last are its lowest and highest threads.
 	first, last member
@@ -67,7 +73,7 @@ func (g *group) join(other *group) {
 // Barriers are told apart even without lines: threads at two of them wait for each other.
 func (g *group) key(frames []report.Frame) string {
 	var key strings.Builder
-	fmt.Fprintln(&key, g.exception, g.atBarrier)
+	fmt.Fprintln(&key, g.exception, g.atBarrier, g.cut)
 	for i, f := range frames {
 		if isBarrier := g.atBarrier && i == 0; isBarrier || f.Function == "" {
 			fmt.Fprint(&key, f.PC)
@@ -105,6 +111,38 @@ func (l *launch) foldInlined() {
 	})
 }
 
+// foldCut joins threads whose callers are not known to the largest group that stands at the same lines. Nothing says that they stand apart.
+func (l *launch) foldCut() {
+	var whole, cut []*group
+	for _, g := range l.groups {
+		if g.cut {
+			cut = append(cut, g)
+		} else {
+			whole = append(whole, g)
+		}
+	}
+	slices.SortStableFunc(whole, func(a, b *group) int { return b.threads - a.threads })
+	candidates := whole[:min(len(whole), mostCandidates)]
+	cut = slices.DeleteFunc(cut, func(g *group) bool {
+		i := slices.IndexFunc(candidates, g.standsWith)
+		if i >= 0 {
+			candidates[i].join(g)
+		}
+		return i >= 0
+	})
+	l.groups = slices.Concat(whole, cut)
+}
+
+// standsWith reports whether other's stack ends in the lines of g's, leaving aside inlined calls.
+func (g *group) standsWith(other *group) bool {
+	outlined := func(g *group) []report.Frame {
+		return g.frames[max(0, slices.IndexFunc(g.frames, func(f report.Frame) bool { return !f.Inlined })):]
+	}
+	mine, others := outlined(g), outlined(other)
+	sameState := g.exception == other.exception && g.atBarrier == other.atBarrier
+	return sameState && len(others) >= len(mine) && g.key(mine) == g.key(others[:len(mine)])
+}
+
 // suspicion is highest for the threads that the others wait for.
 func (g *group) suspicion() int {
 	switch {
@@ -130,6 +168,7 @@ func (c *census) kernels() []report.Kernel {
 
 func (l *launch) kernel() report.Kernel {
 	l.foldInlined()
+	l.foldCut()
 	slices.SortFunc(l.groups, func(a, b *group) int {
 		return cmp.Or(b.suspicion()-a.suspicion(), a.threads-b.threads, byNumber(a.first, b.first))
 	})

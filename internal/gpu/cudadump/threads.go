@@ -13,8 +13,8 @@ const (
 	gridID, gridEntry, gridStatus, gridSize, gridBlockSize = 0, 24, 64, 72, 84
 	smException, smErrorPCValid, smErrorPC, smDetail       = 8, 12, 16, 40 // since driver 555; the last since 580
 	blockGrid, blockIndex                                  = 0, 8
-	warpErrorPC, warpErrorPCValid                          = 0, 24
-	threadPC, threadIndex, threadException                 = 0, 20, 32
+	warpErrorPC, warpActive, warpBroken, warpErrorPCValid  = 0, 16, 20, 24
+	threadPC, threadLane, threadIndex, threadException     = 0, 16, 20, 32
 	callReturn, callLevel                                  = 8, 16
 )
 
@@ -106,6 +106,10 @@ func (c *census) readWarp(l *launch, block report.Size, warp []byte, threads sec
 		if at.exception != 0 && le.Uint32(warp[warpErrorPCValid:]) != 0 {
 			at.pc, at.exact = le.Uint64(warp[warpErrorPC:]), true
 		}
+		isActive := le.Uint32(warp[warpActive:])>>le.Uint32(thread[threadLane:])&1 != 0
+		if at.exception == 0 && isActive && le.Uint32(warp[warpBroken:]) != 0 {
+			at.pc, at.exception, at.exact = at.pc-instructionSize, trapped, true
+		}
 		at.returns = c.returnAddresses(c.file.child(callsSection, threads, i))
 		g := c.group(l, at)
 		g.add(l.member(block, triple(thread[threadIndex:])))
@@ -143,6 +147,10 @@ func (c *census) group(l *launch, at place) *group {
 	g.frames = c.code.frames(pc, pc)
 	for returns := []byte(at.returns); len(returns) > 0; returns = returns[8:] {
 		address := le.Uint64(returns)
+		// At some instructions the driver takes another register's value for the return address.
+		if g.cut = c.code.holds(pc) && !c.code.holds(address-1); g.cut {
+			break
+		}
 		g.frames = append(g.frames, c.code.frames(address, address-1)...)
 	}
 	l.byPlace[at] = l.group(g)
@@ -189,6 +197,9 @@ func (c *census) launchOf(kernel string) *launch {
 // An exception is a CUDBGException_t.
 type exception uint32
 
+// trapped stands for __trap(), which the driver records as a breakpoint and not as an exception.
+const trapped exception = 1 << 31
+
 var exceptionNames = [...]string{
 	1: "lane illegal address", 2: "lane stack overflow", 3: "hardware stack overflow", 4: "warp illegal instruction",
 	5: "warp out-of-range address", 6: "warp misaligned address", 7: "warp invalid address space", 8: "warp invalid program counter",
@@ -199,6 +210,9 @@ var exceptionNames = [...]string{
 }
 
 func (e exception) String() string {
+	if e == trapped {
+		return "trap"
+	}
 	if uint64(e) < uint64(len(exceptionNames)) {
 		return exceptionNames[e]
 	}

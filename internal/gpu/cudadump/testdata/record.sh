@@ -13,6 +13,7 @@ record() {
   python3 "$here/trim.py" "$1.core" "$here/$1.core.gz"
 }
 
-for scene in straggler streams idle gather store assert trap; do record "$scene" lines "$scene"; done
+# The scene "store" leaves no dump.
+for scene in straggler streams idle gather assert trap; do record "$scene" lines "$scene"; done
 record nolines nolines straggler
 record debug debug straggler
