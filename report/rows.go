@@ -34,6 +34,9 @@ func (f Frame) names() (name, where string) {
 	case f.Line != 0:
 		return f.ShortName(), fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
 	}
+	if f.Module == "" { // code on a GPU
+		return f.ShortName(), ""
+	}
 	return f.ShortName(), module
 }
 

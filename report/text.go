@@ -167,7 +167,11 @@ func (r *Report) verdictLines() (p page) {
 		p.add(plain, "  the output said: %s", shorten(r.Faults[0].Message, 200))
 	}
 	if record, ok := r.chiefRecord(); ok {
-		p.add(plain, "  kernel log, %s: %s", record.context(), shorten(record.Message, 200))
+		context := record.context()
+		if record.Class == "xid" && record.Job == "" && v.Kind != GPUFault && record.Blame == BlameProgram {
+			context += ", perhaps another job's"
+		}
+		p.add(plain, "  kernel log, %s: %s", context, shorten(record.Message, 200))
 	}
 	switch {
 	case v.Blame == BlameMachine:

@@ -29,6 +29,7 @@ func (r *Report) chiefRecord() (chief KernelRecord, found bool) {
 		weight := 0
 		switch {
 		case record.Harmless, record.OtherGPU:
+		case record.Class == "xid" && record.Job == "other" && record.Blame == BlameProgram: // the driver stops that job alone
 		case !record.BeforeStart && record.Job == "ours":
 			weight = 4
 		case !record.BeforeStart && record.Job == "":

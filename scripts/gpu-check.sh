@@ -38,6 +38,10 @@ check "kernel's name" 'saw the kernel count_down' -- --idle 2s --gpu-debugger --
 check "dump of a hang" '^hangwatch: gpu-wait' 'has not finished reduce_tiles<int>' 'await_ticket \(scenes.cu:19\)' \
   -- --idle 2s --gpu-dump -- "$work/scenes" straggler 7
 check "dump of a fault" '^hangwatch: gpu-fault' 'gather faulted in fetch \(scenes.cu:37\)' -- --gpu-dump -- "$work/scenes" gather 0
+check "dump of a trap" '^hangwatch: gpu-fault' 'give_up faulted at scenes.cu:52' -- --gpu-dump -- "$work/scenes" trap 0
+if dmesg >/dev/null 2>&1; then
+  check "fault just before the exit" '^hangwatch: gpu-fault' -- --gpu-dump -- "$work/scenes" store 0
+fi
 check "assertion" '^hangwatch: gpu-fault' 'check_rows' 'threadIdx.x < rows' -- -- "$work/scenes" assert 0
 check "doctor" 'NVIDIA' -- doctor
 echo "$passed passed, $failed failed"

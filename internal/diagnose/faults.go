@@ -24,7 +24,7 @@ var faultClasses = []string{
 // weighFaults lets a GPU error in a dump or in the output explain a failure, or a hang that nothing firmer explains.
 func (g *graph) weighFaults(f finding) finding {
 	r := g.report
-	ended := r.Outcome == report.OutcomeExited || r.Outcome == report.OutcomeSignaled
+	ended := g.hasEnded()
 	for _, explained := range g.faultFindings() {
 		isFault := explained.Kind == report.GPUFault
 		// The thread that aborts is the runtime's, and only the messenger.
@@ -90,6 +90,9 @@ func faultFinding(fault report.Fault) finding {
 	case "gpu-memory-fault":
 		if fault.Detail == "memory critical error" {
 			return found(report.GPUFault, report.BlameUnknown, "the runtime could not free GPU memory that was still in use", "look for an earlier error in the output")
+		}
+		if strings.Contains(fault.Detail, "launch") { // "unspecified launch failure", in one of its spellings
+			return ownFault("the GPU stopped at a bad address, a trap or an assertion", "check that kernel's indices, pointers and traps")
 		}
 		return ownFault("the GPU made an invalid memory access", "check that kernel's indices and pointers")
 	case "gpu-assert":
@@ -165,23 +168,36 @@ func (g *graph) dumpedFaults() []finding {
 	switch isAssertion := strings.Contains(kernel.Fault, "assertion"); {
 	case len(kernel.Stacks) == 0:
 		f.Summary, f.Certainty = "the GPU faulted, and its dump does not show in which kernel", report.Likely
-		f.Advice = "run it under compute-sanitizer, or with CUDA_LAUNCH_BLOCKING=1"
+		f.Advice = adviceUnknownKernel
 	case isAssertion && assertion >= 0:
 		f.Summary, f.Advice = fmt.Sprintf("an assertion failed in kernel %s%s: %s", kernel.Name, where, r.Faults[assertion].Detail), assertionAdvice
 	case isAssertion:
 		f.Advice = assertionAdvice
 	case !strings.Contains(where, ":"):
 		f.Advice = "build that kernel with -lineinfo to get the line"
+	case kernel.Fault == "trap":
+		f.Advice = "find why the kernel reached that trap"
 	case !strings.Contains(kernel.Fault, "address"):
 		f.Advice = "look at that line for a trap, deep recursion or a bad function pointer"
 	}
 	if which != "" {
 		f.note(fmt.Sprintf("the GPU stopped %s (%s)", threadsText(kernel.Stacks[0].Threads), which))
 	}
-	if root := g.byPID[r.PID]; root != nil && root.Death != nil && root.Death.Signal == "" && root.Death.ExitCode == 0 {
-		f.note("the command itself exited with status 0, as the driver hides a fault that it has dumped")
+	if g.faultWasHidden() {
+		f.note(hiddenFault)
 	}
 	return []finding{f}
+}
+
+const (
+	hiddenFault         = "the command itself exited with status 0: armed for dumps, the driver can hide a fault from it"
+	adviceUnknownKernel = "run it under compute-sanitizer, which names the kernel and its line"
+)
+
+// faultWasHidden reports whether the run has failed though its command succeeded.
+func (g *graph) faultWasHidden() bool {
+	root := g.byPID[g.report.PID]
+	return g.report.ExitCode != 0 && root != nil && root.Death != nil && root.Death.Signal == "" && root.Death.ExitCode == 0
 }
 
 func threadsText(n int) string {

@@ -26,6 +26,9 @@ func TestFaultsInTheOutputExplainAnExit(t *testing.T) {
 		{report.GPUFault, report.BlameProgram, "the program has no code that this GPU can run: invalid device function"}: {
 			memory, {Class: "gpu-wrong-target", Detail: "invalid device function"},
 		},
+		{report.GPUFault, report.BlameProgram, "the GPU stopped at a bad address, a trap or an assertion"}: {
+			{Class: "gpu-memory-fault", Detail: "unspecified launch failure"},
+		},
 		{report.Unknown, report.BlameUnknown, networkFailed}: {timeout, {Class: "collective-network"}},
 	} {
 		r := &report.Report{Outcome: report.OutcomeExited, ExitCode: 1, Faults: faults}

@@ -11,7 +11,7 @@ import (
 // weighMachine adds what the GPUs were doing and, for trouble with one, decides whether the program or the machine is to blame.
 func (g *graph) weighMachine(f *finding) {
 	r := g.report
-	ended := r.Outcome == report.OutcomeExited || r.Outcome == report.OutcomeSignaled
+	ended := g.hasEnded()
 	if len(g.processes) == 0 && r.GPU != nil && r.Outcome == report.OutcomeSnapshot {
 		if f.Kind != report.GPUFault {
 			*f = g.describeDump()
@@ -24,6 +24,10 @@ func (g *graph) weighMachine(f *finding) {
 	record, found := g.tellingRecord()
 	if ended && f.Kind == report.Unknown && found && !record.BeforeStart && record.Job == "ours" {
 		f.Kind, f.Summary = report.GPUFault, f.Summary+", and the kernel logged a GPU error against it"
+		if g.faultWasHidden() {
+			f.Summary, f.Advice = "the GPU faulted, and the process exited before the driver could write a dump", adviceUnknownKernel
+			f.note(hiddenFault)
+		}
 	}
 	if f.Kind != report.GPUWait && f.Kind != report.GPUFault && !f.isWedgedInDriver() {
 		if !ended {
@@ -60,7 +64,7 @@ func (f *finding) isWedgedInDriver() bool {
 func (f *finding) weighRecord(record report.KernelRecord, firm bool) {
 	switch {
 	case isOwnFault(record):
-		f.Blame, f.Advice = report.BlameProgram, cmp.Or(f.faultAdvice(), f.Advice)
+		f.Blame, f.Advice = report.BlameProgram, cmp.Or(f.faultAdvice(record), f.Advice)
 	case firm && !isHardwareError(record):
 	case record.BeforeStart:
 		f.Blame, f.Certainty = report.BlameMachine, report.Likely
@@ -73,8 +77,10 @@ func (f *finding) weighRecord(record report.KernelRecord, firm bool) {
 	}
 }
 
-func (f *finding) faultAdvice() string {
-	if f.Kind != report.GPUWait {
+func (f *finding) faultAdvice(record report.KernelRecord) string {
+	// After an Xid the calls fail, so one that only shares our name is probably a neighbour's.
+	isDoubtful := record.Class == "xid" && record.Job != "ours"
+	if f.Kind != report.GPUWait || isDoubtful {
 		return ""
 	}
 	return "a kernel of this job's made a fault, and the GPU has stood still since: check its indices and pointers"
@@ -84,6 +90,21 @@ func (f *finding) faultAdvice() string {
 func isOwnFault(r report.KernelRecord) bool {
 	mayBeOurs := r.Job == "ours" || r.Job == "" && r.Process != ""
 	return mayBeOurs && !r.BeforeStart && r.Blame == report.BlameProgram
+}
+
+// isStrayXid reports whether r is a fault that none of the processes of a hung tree can have made.
+// NVIDIA's driver stops only the process that faults, so it does not explain their wait.
+func (g *graph) isStrayXid(r report.KernelRecord) bool {
+	if r.Class != "xid" || r.Blame != report.BlameProgram || r.Job == "ours" || g.hasEnded() {
+		return false
+	}
+	return !slices.ContainsFunc(g.processes, func(p *process) bool {
+		return r.Process != "" && slices.ContainsFunc(p.members, func(t *thread) bool { return t.Name == r.Process })
+	})
+}
+
+func (g *graph) hasEnded() bool {
+	return g.report.Outcome == report.OutcomeExited || g.report.Outcome == report.OutcomeSignaled
 }
 
 func isHardwareError(r report.KernelRecord) bool {
@@ -98,6 +119,8 @@ func (g *graph) tellingRecord() (best report.KernelRecord, found bool) {
 			return 0
 		case r.Blame == report.BlameProgram && (r.BeforeStart || r.Job == "other"):
 			return 0 // a program's fault ends with that program
+		case g.isStrayXid(r):
+			return 0
 		case isHardwareError(r):
 			return 4
 		case isOwnFault(r), !r.BeforeStart && r.Blame == report.BlameMachine:

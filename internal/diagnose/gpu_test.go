@@ -46,6 +46,39 @@ func TestRecordsBesideAStuckKernel(t *testing.T) {
 	}
 }
 
+func TestANeighboursXidDoesNotExplainAWait(t *testing.T) {
+	for name, record := range map[string]report.KernelRecord{
+		"ended since":   {PID: 77, Process: "other_test"},
+		"with no pid":   {},
+		"with our name": {PID: 77, Process: "test"},
+		"known":         {PID: 77, Process: "test", Job: "other"},
+	} {
+		record.Class, record.Blame, record.Message = "xid", report.BlameProgram, "NVRM: Xid"
+		r := stuckKernel(record)
+		r.Processes[0].Threads[0].Name = "test"
+		Report(r)
+		assert.Equal(t, []any{report.BlameProgram, adviceKernel}, []any{r.Verdict.Blame, r.Verdict.Advice}, name)
+		assert.NotContains(t, r.Text(), "kernel log, during the run:", name)
+	}
+}
+
+func TestWhereAKernelsThreadsStand(t *testing.T) {
+	at := func(count int, function string, line int) report.WaveStack {
+		return report.WaveStack{Count: count, Frames: []report.Frame{{Function: function, File: "a.cu", Line: line}}}
+	}
+	for want, stacks := range map[string][]report.WaveStack{
+		"1 of its 8 waves is in lags (a.cu:2)":   {at(7, "add", 9), at(1, "lags", 2)},
+		"its 2 waves are in code without a name": {at(2, "", 0)},
+		"the GPU has not finished add":           {at(2, "add", 0)},
+	} {
+		r := stuckKernel()
+		r.GPU.Kernels[0].SeenBy, r.GPU.Kernels[0].Stacks = "cuda-gdb", stacks
+		Report(r)
+		assert.Equal(t, want, r.Verdict.Notes[len(r.Verdict.Notes)-1])
+		assert.NotContains(t, r.Text(), "  .\n")
+	}
+}
+
 func TestAGlimpseOfAKernelBlamesNobody(t *testing.T) {
 	r := stuckKernel()
 	r.GPU.Queues[0].Watched, r.GPU.Queues[0].Still = 0.1, 0.1

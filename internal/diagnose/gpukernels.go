@@ -17,6 +17,10 @@ type kernelGroup struct {
 	pids []int
 }
 
+func (k kernelGroup) launchesBy(pid int) int {
+	return len(slices.DeleteFunc(slices.Clone(k.pids), func(other int) bool { return other != pid }))
+}
+
 // kernelGroups returns the unfinished kernels, those of f's culprit first. A fault's own is left to that fault's words.
 func (g *graph) kernelGroups(f *finding) (groups []kernelGroup) {
 	if g.report.GPU == nil {
@@ -61,7 +65,10 @@ func (g *graph) kernelNotes(f *finding) (notes []string) {
 		if owners := g.ownersText(k.pids); owners != "" {
 			note = owners + ": " + note
 		}
-		if notes = append(notes, note); len(k.Stacks) > 0 && len(k.Stacks[0].Frames) > 0 && len(groups) < most {
+		if others := k.launchesBy(k.PID) - 1; others > 0 && k.SeenBy == report.SeenInDump {
+			note += "; it is running " + countOf(others+1, "time") + " at once"
+		}
+		if notes = append(notes, note); hasPlace(k.Kernel) && len(groups) < most {
 			notes = append(notes, standingText(k.Kernel))
 		}
 	}
@@ -149,9 +156,21 @@ func (g *graph) ownersText(pids []int) string {
 	return fmt.Sprintf("%d processes", len(pids))
 }
 
+// hasPlace reports whether k's threads are known to stand anywhere more exact than in k.
+func hasPlace(k report.Kernel) bool {
+	if len(k.Stacks) == 0 || len(k.Stacks[0].Frames) == 0 {
+		return false
+	}
+	top := k.Stacks[0].Frames[0]
+	return len(k.Stacks) > 1 || top.Line != 0 || top.Function != k.Name
+}
+
 // standingText says where the most telling of a kernel's threads stand.
 func standingText(k report.Kernel) string {
 	first := k.Stacks[0]
+	if k.SeenBy == "cuda-gdb" { // it lists the commonest first, and the few that stand apart tell more
+		first = slices.MinFunc(k.Stacks, func(a, b report.WaveStack) int { return a.Count - b.Count })
+	}
 	count, noun := func(s report.WaveStack) int { return s.Threads }, "thread"
 	if first.Threads == 0 {
 		count, noun = func(s report.WaveStack) int { return s.Count }, "wave"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -71,12 +72,35 @@ func (s *dumpSource) close() {
 	}
 }
 
-// Faulted reports whether a GPU fault has left a dump. The driver may then have hidden the fault from the program.
-func (s *Sources) Faulted(ctx context.Context) bool {
-	return slices.ContainsFunc(s.list, func(one source) bool {
-		dumps, ok := one.(*dumpSource)
-		return ok && dumps.findFaults(ctx, nil)
-	})
+// armedDumps returns nil unless the tree's drivers are armed.
+func (s *Sources) armedDumps() *dumpSource {
+	for _, one := range s.list {
+		if dumps, ok := one.(*dumpSource); ok && dumps.trap != nil {
+			return dumps
+		}
+	}
+	return nil
+}
+
+// NewClients returns the ids of the armed processes that have started CUDA since the last call.
+func (s *Sources) NewClients() []int {
+	if dumps := s.armedDumps(); dumps != nil {
+		return dumps.trap.NewClients()
+	}
+	return nil
+}
+
+// Faulted reports whether the tree has had a GPU fault that an armed driver may have hidden from it.
+// A process that exits right after its fault leaves no dump, so the kernel's log is asked too.
+func (s *Sources) Faulted(ctx context.Context, log func() report.KernelLog) bool {
+	dumps := s.armedDumps()
+	return dumps != nil && (dumps.findFaults(ctx, nil) || slices.ContainsFunc(log().Records, isOwnXid))
+}
+
+// isOwnXid leaves out Xid 13, which names whichever process was calling the driver. Another Xid follows it, with the right one.
+func isOwnXid(r report.KernelRecord) bool {
+	isFault := r.Class == "xid" && r.Blame == report.BlameProgram && !r.Harmless
+	return isFault && r.Job == "ours" && !r.BeforeStart && !strings.Contains(r.Message, "): 13,")
 }
 
 // findFaults reads the dumps that nobody asked for.

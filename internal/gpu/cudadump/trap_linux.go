@@ -40,6 +40,8 @@ type Trap struct {
 	folder string
 	// before holds the times of the files that were there at the start.
 	before map[string]time.Time
+	// births tells of each file that is made in the folder, or is nil.
+	births *os.File
 }
 
 // A File is a dump that the driver has at least begun.
@@ -83,6 +85,7 @@ func Arm(environ []string) (*Trap, error) {
 	}
 	t := Armed(environ)
 	t.Added, t.folder = added, filepath.Dir(inner)
+	t.births = watchBirths(inner)
 	return t, nil
 }
 
@@ -110,6 +113,9 @@ func lookUp(environ []string, name string) string {
 func (t *Trap) Close() {
 	if t.folder != "" {
 		_ = os.RemoveAll(t.folder)
+	}
+	if t.births != nil {
+		_ = t.births.Close()
 	}
 }
 

@@ -48,7 +48,8 @@ func parseFrame(text string) (f report.Frame) {
 		f.Line, _ = strconv.Atoi(m[2])
 		text = text[:len(text)-len(m[0])+1]
 	}
-	if f.Function = functionName(text); f.Function == "??" {
+	// cuda-gdb names a kernel's own copy of a function "FUNCTION [clone KERNEL]".
+	if f.Function, _, _ = strings.Cut(functionName(text), " [clone "); f.Function == "??" {
 		f.Function = ""
 	}
 	return f

@@ -79,6 +79,11 @@ func TestCUDA(t *testing.T) {
 	assert.Contains(t, kernels[1].Stacks[0].Hint, "every rank")
 }
 
+func TestCloneIsNamedAfterItsFunction(t *testing.T) {
+	frame := parseFrame("0x10 in await(int volatile*) [clone scan(int*)] () at a.cu:3")
+	assert.Equal(t, report.Frame{PC: 0x10, Function: "await(int volatile*)", File: "a.cu", Line: 3}, frame)
+}
+
 func TestCUDAStackWithoutAFocus(t *testing.T) {
 	kernels, _ := parseCUDA("#0  0x10 in scan<<<(1,1,1),(1,1,1)>>> () at a.cu:3\n")
 	require.Len(t, kernels, 1)

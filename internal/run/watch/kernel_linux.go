@@ -12,6 +12,9 @@ func (o *observer) readKernelLog(rep *report.Report) {
 	if o.kernel == nil {
 		return
 	}
+	for _, pid := range o.gpus.NewClients() {
+		o.seen[pid] = true
+	}
 	rep.KernelLog = o.kernel.Log()
 	kernellog.Attribute(rep, o.seen)
 }

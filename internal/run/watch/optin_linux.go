@@ -49,7 +49,11 @@ func (r *run) gatherOptIns(ctx context.Context, rep *report.Report) {
 
 // failOnGPUFault fails a command that exited with 0 after a fault. Armed for dumps, the driver may hide one from it.
 func (r *run) failOnGPUFault(ctx context.Context, rep *report.Report) {
-	if rep.ExitCode == 0 && r.gpus.Faulted(ctx) {
+	log := func() report.KernelLog {
+		survive(rep, "kernel_log", func() { r.readKernelLog(rep) })
+		return rep.KernelLog
+	}
+	if rep.ExitCode == 0 && r.gpus.Faulted(ctx, log) {
 		rep.ExitCode = 1
 	}
 }
