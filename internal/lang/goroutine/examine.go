@@ -23,6 +23,7 @@ func (l *linker) examine(g *G) {
 		}
 	}
 	var steps []step
+	var inner []*facts
 	var words, loads []uint64
 	first := l.runtimeDepth(g)
 	for i := first; i < min(len(g.Frames), first+maxLinkedFrames); i++ {
@@ -38,8 +39,11 @@ func (l *linker) examine(g *G) {
 		deferred, explained := l.deferredCalls(g, f)
 		l.offerLocks(g, f, actLock, actUnlock, explained[actUnlock])
 		l.offerLocks(g, f, actReadLock, actReadUnlock, explained[actReadUnlock])
-		// The call that it is parked in does nothing for others.
-		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool { return s.pc == f.pc || l.hasCountedOff(f, s) })
+		// The call that it is parked in does nothing for others, and an inner frame has spoken for its own function.
+		pending := slices.DeleteFunc(slices.Clone(l.futureSteps(f.facts)), func(s step) bool {
+			return s.pc == f.pc || l.hasCountedOff(f, s) || slices.Contains(inner, s.in)
+		})
+		inner = append(inner, f.facts)
 		loads = append(loads, f.loads...)
 		steps, words = slices.Concat(steps, deferred, pending), append(words, f.words...)
 		for _, s := range f.steps {
