@@ -32,7 +32,7 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 			candidates = append(candidates, edge{to: t})
 		}
 	}
-	unlinked := end.process.those("unlinked", "", func(t *thread) bool { return t.posture >= paused && t.stack.ownCode })
+	unlinked := end.process.those("unlinked", "", func(t *thread) bool { return t.posture >= paused && t.stack.ownCode && !t.awaitsSubtests() })
 	for _, t := range slices.Concat(unlinked, end.process.childLeads(), end.sharers()) {
 		if t.posture >= engaged || end.state != busy && t.stack.ownCode {
 			candidates = append(candidates, edge{to: t})

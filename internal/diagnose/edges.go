@@ -109,6 +109,8 @@ func (t *thread) leastFor(e edge) posture {
 		return resting
 	case t.awaitsScope() && e.to != t.process.lead:
 		return resting
+	case e.evidence == report.EvidenceWakes && t.takesMessages():
+		return paused // a thread on a timer may well feed it, which is then not what it lacks
 	case !e.weak(), e.evidence == report.EvidenceRefers && t.awaitsPromise():
 		return listening
 	case e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:
@@ -119,6 +121,13 @@ func (t *thread) leastFor(e edge) posture {
 		return paused // such a resource is handed only to those who take part
 	}
 	return engaged
+}
+
+// takesMessages reports whether t may be in a loop that receives: it is woken at times, or is not the test itself.
+func (t *thread) takesMessages() bool {
+	selects := t.Goroutine != 0 && t.wait.Kind == report.WaitEvent
+	woken := t.Activity.Wakeups > 0 && !t.wait.Timed
+	return (t.wait.Kind == report.WaitReceive || selects) && (woken || t != t.process.lead)
 }
 
 // awaitsPromise reports whether t waits on a native future. That is an allocation of its own, which only those who owe it a result refer to.

@@ -92,6 +92,17 @@ func slowSubscriber(*testing.T) {
 	b.running.Wait()
 }
 
+func stoppedOnlyOne(*testing.T) {
+	b := newBroker()
+	for range 2 {
+		b.running.Add(1)
+		go b.report()
+	}
+	b.quit <- struct{}{}
+	ready()
+	b.running.Wait()
+}
+
 func neverPublished(*testing.T) {
 	messages := newBroker().subscribe()
 	ready()
@@ -226,7 +237,7 @@ var tests = map[string]func(*testing.T){
 	"slowSubscriber": slowSubscriber, "neverPublished": neverPublished, "countedTwice": countedTwice,
 	"waitBeforeDraining": waitBeforeDraining, "cancelTooLate": cancelTooLate, "nestedLimit": nestedLimit,
 	"stuckHandler": stuckHandler, "unclosedBody": unclosedBody, "missingNewline": missingNewline,
-	"unreadPipe": unreadPipe, "heirOfOutput": heirOfOutput,
+	"unreadPipe": unreadPipe, "heirOfOutput": heirOfOutput, "stoppedOnlyOne": stoppedOnlyOne,
 }
 
 func main() {

@@ -60,6 +60,26 @@ def failed_producer() -> None:
     results.get()
 
 
+def log_beats(lines: "queue.Queue[str]") -> None:
+    while True:
+        lines.put("alive")
+        threading.Event().wait(0.005)
+
+
+def write_lines(lines: "queue.Queue[str]") -> None:
+    ready()
+    while lines.get():
+        pass
+
+
+def logger_never_stopped() -> None:
+    lines: queue.Queue[str] = queue.Queue()
+    threading.Thread(target=log_beats, args=[lines], daemon=True).start()
+    writer = threading.Thread(target=write_lines, args=[lines])
+    writer.start()
+    writer.join()
+
+
 def handle(handler: object) -> None:
     stall(2)
 
