@@ -58,12 +58,12 @@ func linkRuntimes(targets []*target) {
 }
 
 // addParked adds a goroutine or task that is on no thread.
-func (t *target) addParked(parked report.Thread, stack look) {
+func (t *target) addParked(parked report.Thread, looks ...look) {
 	if parked.State = "S"; parked.Wait == nil {
 		parked.State = "R"
 	}
 	t.process.Threads = append(t.process.Threads, parked)
-	t.threads = append(t.threads, thread{looks: []look{stack}})
+	t.threads = append(t.threads, thread{looks: looks})
 }
 
 // addGoroutines continues threads' stacks into the goroutines that they run, and adds a thread for each parked one.
@@ -75,6 +75,7 @@ func (t *target) addGoroutines() {
 	for i := range t.threads {
 		byInner[t.threads[i].inner] = &t.threads[i]
 	}
+	migrants := t.followMigrants()
 	for _, g := range t.goroutines {
 		if th := byInner[g.TID]; th != nil {
 			th.Goroutine, th.Creator, th.Test = g.ID, g.Creator, g.Test
@@ -93,7 +94,12 @@ func (t *target) addGoroutines() {
 			continue
 		}
 		parked := report.Thread{Name: "goroutine " + strconv.Itoa(g.ID), Goroutine: g.ID, Creator: g.Creator, Test: g.Test, Wait: g.Wait}
-		t.addParked(parked, look{by: RouteProc, frames: g.Frames})
+		if m, moves := migrants[g.ID]; moves {
+			parked.Activity = m.activity
+			t.addParked(parked, m.looks...)
+		} else {
+			t.addParked(parked, look{by: RouteProc, frames: g.Frames})
+		}
 	}
 }
 

@@ -187,7 +187,7 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 		f.Advice = "each expects the other to write first: flush after each write, and close a pipe that has nothing more to carry"
 	}
 	awaitsWork := kinds[report.WaitEvent] || kinds[report.WaitReceive]
-	if len(cycle) == 2 && kinds[report.WaitJoin] && awaitsWork {
+	if awaitsEnd := kinds[report.WaitJoin] || kinds[report.WaitGroup]; len(cycle) == 2 && awaitsEnd && awaitsWork {
 		f.Advice = stopAdvice
 	}
 	return f

@@ -125,10 +125,11 @@ func (t *thread) leastFor(e edge) posture {
 
 // takesMessages reports whether t may be in a loop that receives: it is woken at times, or is not the test itself.
 func (t *thread) takesMessages() bool {
-	selects := t.Goroutine != 0 && t.wait.Kind == report.WaitEvent
 	woken := t.Activity.Wakeups > 0 && !t.wait.Timed
-	return (t.wait.Kind == report.WaitReceive || selects) && (woken || t != t.process.lead)
+	return (t.wait.Kind == report.WaitReceive || t.selects()) && (woken || t != t.process.lead)
 }
+
+func (t *thread) selects() bool { return t.Goroutine != 0 && calls(t.library(), "runtime.selectgo") }
 
 // awaitsPromise reports whether t waits on a native future. That is an allocation of its own, which only those who owe it a result refer to.
 func (t *thread) awaitsPromise() bool {

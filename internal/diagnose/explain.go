@@ -206,6 +206,8 @@ func (g *graph) describeSleeper(t *thread) finding {
 		f.Blame = report.BlameUnknown
 	case t.isForked() && t.stack.openMP.Kind != "":
 		f.Advice = "this process was forked, and an OpenMP team's threads stay behind in the parent: use spawn, or no OpenMP before the fork"
+	case t.wait.Kind == report.WaitPipeRead && t.talksToItself():
+		f.Advice = "the pipe's write end is open in this process alone: close it before waiting for the reader to finish"
 	case t.traits().forResult && g.allIdle(t.wait.Processes):
 		f.note("every worker of its pool is idle, so the job was lost")
 		f.Advice = "look for a worker that was killed or exited inside the job, or for a result that could not be unpickled"

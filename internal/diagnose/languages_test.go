@@ -28,7 +28,7 @@ func TestGoroutines(t *testing.T) {
 	testprog.Run(t, "go", "build", "-ldflags=-s -w", "-o", program, source)
 	checkHangs(t, []string{program}, []hang{
 		{"slowSubscriber", report.Blocked, "", "main.(*broker).deliver", "its counter is 1", 0},
-		{"stoppedOnlyOne", report.Blocked, "", "main.(*broker).report", "its counter is 3", 0},
+		{"stoppedOnlyOne", report.Deadlock, report.Likely, "main.stoppedOnlyOne main.(*broker).report", "tell that thread to stop", 0},
 		{"neverPublished", report.Blocked, "", "main.neverPublished", "in TestHang", 0},
 		{"countedTwice", report.Blocked, "", "main.countedTwice", "never reached zero", 0},
 		{"waitBeforeDraining", report.Deadlock, report.Likely, "main.waitBeforeDraining main.produce", "waits for room in the channel", 0},
@@ -37,6 +37,7 @@ func TestGoroutines(t *testing.T) {
 		{"stuckHandler", report.Blocked, "", "main.gate.ServeHTTP", "whose other end is in", 0},
 		{"unclosedBody", report.Blocked, "", "main.unclosedBody", "until its Body is closed", 0},
 		{"missingNewline", report.Deadlock, report.Likely, "main.missingNewline main.echoLine", "check the protocol", 0},
+		{"breakInSelect", report.Spin, "", "main.drain", "fed by main.drain", 64},
 		{"unreadPipe", report.Blocked, "", "main.unreadPipe", "an io.Pipe", 0},
 		{"heirOfOutput", report.Blocked, "", "sleep", "waits to read pipe", 0},
 	})
@@ -48,7 +49,7 @@ func TestPythonLibraries(t *testing.T) {
 		{"lost_job", report.Blocked, "", "lost_job", "every worker of its pool is idle", 0},
 		{"inherited_end", report.Blocked, "", "await_end", "has inherited the other end", 0},
 		{"failed_producer", report.Blocked, "", "failed_producer", "has failed with ValueError", 0},
-		{"logger_never_stopped", report.Blocked, "", "write_lines", "to end", 2},
+		{"logger_never_stopped", report.Blocked, "", "write_lines", "to end", 0},
 		{"stuck_handler", report.Blocked, "", "handle", "whose other end is in Thread", 0},
 		{"failed_task", report.Blocked, "", "await_jobs", "has failed with ValueError", 1},
 		{"silent_streams", report.Deadlock, report.Likely, "ask answer", "check the protocol", 0},

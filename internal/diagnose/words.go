@@ -82,7 +82,8 @@ func waitText(t, holder *thread) string {
 	}
 	if w.Unread > 0 {
 		text += fmt.Sprintf(" (%s unread at its other end)", counted(w.Unread, "byte lies", "bytes lie"))
-	} else if w.Detail != "" {
+	}
+	if w.Detail != "" {
 		text += " (" + w.Detail + ")"
 	}
 	switch {

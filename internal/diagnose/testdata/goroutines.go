@@ -233,11 +233,37 @@ func heirOfOutput(*testing.T) {
 	_ = cmd.Run()
 }
 
+var drained int
+
+//go:noinline
+func drain(items, done chan int) {
+	defer close(done)
+	ready()
+	for {
+		select {
+		case _, open := <-items:
+			if !open {
+				break
+			}
+			drained++
+		default:
+		}
+	}
+}
+
+func breakInSelect(*testing.T) {
+	items, done := make(chan int), make(chan int)
+	close(items)
+	go drain(items, done)
+	<-done
+}
+
 var tests = map[string]func(*testing.T){
 	"slowSubscriber": slowSubscriber, "neverPublished": neverPublished, "countedTwice": countedTwice,
 	"waitBeforeDraining": waitBeforeDraining, "cancelTooLate": cancelTooLate, "nestedLimit": nestedLimit,
 	"stuckHandler": stuckHandler, "unclosedBody": unclosedBody, "missingNewline": missingNewline,
 	"unreadPipe": unreadPipe, "heirOfOutput": heirOfOutput, "stoppedOnlyOne": stoppedOnlyOne,
+	"breakInSelect": breakInSelect,
 }
 
 func main() {

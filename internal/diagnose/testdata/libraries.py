@@ -63,7 +63,7 @@ def failed_producer() -> None:
 def log_beats(lines: "queue.Queue[str]") -> None:
     while True:
         lines.put("alive")
-        threading.Event().wait(0.005)
+        threading.Event().wait(3600)
 
 
 def write_lines(lines: "queue.Queue[str]") -> None:

@@ -109,9 +109,9 @@ func (p *process) readFacts(f *facts, fn pclntab.Func) {
 		end, start := c.next-entry, uint64(0)
 		switch s.action {
 		case actSend | actReceive:
-			start = max(entry, p.beforeSelect(made[:i], s.lines)) - entry
+			start = max(entry, p.lastCallAbove(made[:i], s.lines)) - entry
 		case actSend, actReceive:
-			start = end - min(end, channelWindow)
+			start = max(end-min(end, channelWindow), max(entry, p.lastCallAbove(made[:i], s.lines))-entry)
 		default:
 			start = end - min(end, lockWindow)
 		}
@@ -122,8 +122,8 @@ func (p *process) readFacts(f *facts, fn pclntab.Func) {
 	slices.SortStableFunc(f.steps, func(a, b step) int { return slices.Compare(a.lines, b.lines) })
 }
 
-// beforeSelect returns the end of the last of some calls that stands above a select, or 0. Its cases may make calls of their own.
-func (p *process) beforeSelect(earlier []call, lines []int) uint64 {
+// lastCallAbove returns the end of the last of some calls that stands above a statement, or 0. Its operands may make calls of their own.
+func (p *process) lastCallAbove(earlier []call, lines []int) uint64 {
 	const mostCalls = 32
 	for _, c := range slices.Backward(earlier[max(0, len(earlier)-mostCalls):]) {
 		if slices.Compare(p.linesAt(c.next-1), lines) < 0 {

@@ -118,7 +118,8 @@ func (l *linker) takeOverWait(wait *report.Wait, byID map[int]*G, helperFunction
 		if helper := byID[r.Goroutine]; helper.Descriptor != nil {
 			timed := wait.Timed
 			*wait = *helper.Wait
-			wait.Timed = timed
+			wait.Timed, wait.ForWork = timed, false
+			helper.Wait.ForWork = true // it has no business of its own
 			return
 		}
 	}

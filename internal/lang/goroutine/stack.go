@@ -81,3 +81,8 @@ func Splice(thread []unwind.Frame, g G) []unwind.Frame {
 	}
 	return append(slices.Clip(thread), rest...)
 }
+
+// RanAs reports whether a thread's stack, taken at any time, is that of the goroutine.
+func (g G) RanAs(thread []unwind.Frame) bool {
+	return len(thread) > 0 && g.stack.holds(thread[len(thread)-1].SP)
+}

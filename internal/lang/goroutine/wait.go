@@ -114,6 +114,9 @@ func (p *process) channelWait(g *G, r record, reason string) {
 		g.Wait.Object = fmt.Sprintf("a select on %d channels", len(names))
 		return
 	}
+	if g.Wait.Timed {
+		g.Wait.Detail = "or for a timer"
+	}
 	if g.Wait.Kind = report.WaitReceive; first.ends == actReceive {
 		g.Wait.Kind = report.WaitSend
 		if size := p.word(first.addr + channelSize); size > 0 {

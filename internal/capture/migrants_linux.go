@@ -1,0 +1,67 @@
+package capture
+
+import (
+	"slices"
+
+	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// mostMigrants bounds the running goroutines that are searched for among the threads' stacks.
+const mostMigrants = 256
+
+// A migrant is a busy goroutine that Go's scheduler has moved from thread to thread while their stacks were taken.
+type migrant struct {
+	looks    []look
+	activity report.Activity
+}
+
+// followMigrants takes the looks at such goroutines away from the threads, and returns them by the goroutines' ids.
+func (t *target) followMigrants() map[int]migrant {
+	migrants, searched := map[int]migrant{}, 0
+	for i := range t.goroutines {
+		g := &t.goroutines[i]
+		if runs := g.State == "running" || g.State == "runnable"; !runs || g.System || searched == mostMigrants {
+			continue
+		}
+		searched++
+		if m, moves := t.follow(g); moves {
+			migrants[g.ID], g.TID, g.Frames = m, 0, m.looks[0].frames
+		}
+	}
+	return migrants
+}
+
+func (t *target) follow(g *goroutine.G) (m migrant, moves bool) {
+	isOurs := func(l look) bool { return g.RanAs(l.frames) }
+	var hosts []*thread
+	for i := range t.threads {
+		th, before := &t.threads[i], len(m.looks)
+		for _, l := range th.looks {
+			if isOurs(l) {
+				m.looks = append(m.looks, l)
+			}
+		}
+		switch seen := len(m.looks) - before; {
+		case seen == 0:
+		case 2*seen > len(th.looks) && len(th.looks) > 1: // for the most part it stayed there
+			g.TID = th.inner
+			return m, false
+		default:
+			hosts = append(hosts, th)
+			m.activity.Load += th.Activity.Load * float64(seen) / float64(len(th.looks))
+			m.activity.Window = max(m.activity.Window, th.Activity.Window)
+		}
+	}
+	// One that is seen once may only have woken for a moment.
+	if len(m.looks) < 2 {
+		return m, false
+	}
+	for _, th := range hosts {
+		if rest := slices.DeleteFunc(slices.Clone(th.looks), isOurs); len(rest) > 0 {
+			th.looks = rest
+		}
+	}
+	m.activity.Load = min(m.activity.Load, 1)
+	return m, true
+}
