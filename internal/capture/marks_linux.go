@@ -16,6 +16,9 @@ import (
 	"github.com/hangwatch/hangwatch/procpoll"
 )
 
+// maxFiles bounds the descriptors of a process that are looked at.
+const maxFiles = 64
+
 // Marks note how far a tree has got in ways that its output does not show.
 type Marks struct {
 	time      time.Time
@@ -96,7 +99,6 @@ func (m *processMark) readCounters(proc procfs.Proc, now time.Time) {
 }
 
 func (m *processMark) readFiles(proc procfs.Proc, outputs Outputs) {
-	const maxFiles = 64
 	m.files = map[string]fileMark{}
 	fds, _ := procfile.Numbers(procfile.Dir(m.PID)+"/fd", maxFiles)
 	for _, fd := range fds {

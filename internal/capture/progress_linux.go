@@ -26,7 +26,8 @@ type Advance struct {
 // A course is one process at three marks. What counts has changed from each to the next.
 type course struct {
 	first, middle, last *processMark
-	marks               [3]Marks
+	// marks has the three and any between the last two.
+	marks []Marks
 	// watched says that the output itself is read, and pattern is the user's definition of progress, if any.
 	watched bool
 	pattern *regexp.Regexp
@@ -39,7 +40,7 @@ func Compare(marks []Marks, watched bool, pattern *regexp.Regexp) (advance Advan
 	late := marks[min(2, len(marks)-2)]
 	searches := 4
 	for _, pid := range slices.Sorted(maps.Keys(last.processes)) {
-		c := course{first.processes[pid], middle.processes[pid], last.processes[pid], [3]Marks{first, middle, last}, watched, pattern}
+		c := course{first.processes[pid], middle.processes[pid], last.processes[pid], marks, watched, pattern}
 		if c.first == nil || c.middle == nil || c.first.Started != c.last.Started {
 			continue
 		}
@@ -72,7 +73,7 @@ func rises[T cmp.Ordered](c course, figure func(*processMark) T) bool {
 	return figure(c.first) < figure(c.middle) && figure(c.middle) < figure(c.last)
 }
 
-func (c course) window() time.Duration { return c.marks[2].time.Sub(c.marks[0].time) }
+func (c course) window() time.Duration { return c.marks[len(c.marks)-1].time.Sub(c.marks[0].time) }
 
 func (c course) writers() (tids []int) {
 	for _, t := range c.last.Threads {
@@ -147,22 +148,26 @@ func (c course) openFiles() (signs []report.Sign) {
 
 // trendOfFile judges the lines before a position. A file that is no text is taken to hold results.
 func trendOfFile(path string, position int64) (trend report.Trend, isNew bool) {
+	if text, isText := tailOf(path, position); isText {
+		return output.TrendOf(text)
+	}
+	return report.TrendRising, true
+}
+
+func tailOf(path string, position int64) (text string, isText bool) {
 	const tailSize = 16 << 10
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return "", true
+		return "", false
 	}
 	defer file.Close()
 	tail := make([]byte, min(max(position, 0), tailSize))
 	n, _ := file.ReadAt(tail, position-int64(len(tail)))
-	text := string(tail[:n])
+	text = string(tail[:n])
 	if position > tailSize {
 		_, text, _ = strings.Cut(text, "\n")
 	}
-	if !strings.Contains(text, "\n") || strings.Contains(text, "\x00") || !utf8.ValidString(text) {
-		return report.TrendRising, true
-	}
-	return output.TrendOf(text)
+	return text, strings.Contains(text, "\n") && !strings.Contains(text, "\x00") && utf8.ValidString(text)
 }
 
 // turnover finds children that come and go for another reason than to poll.
@@ -190,9 +195,9 @@ func (c course) turnover() []report.Sign {
 	cpu := c.last.childCPU - c.first.childCPU
 	computes := cpu > c.window()/4 && time.Duration(c.last.childFaults-c.first.childFaults) < cpu/shortestJob*faultsOfAStart
 	switch {
-	case fresh == len(c.marks):
+	case fresh >= 3:
 		return []report.Sign{{Text: text}}
-	case worked == len(c.marks) && computes:
+	case worked >= 3 && computes:
 		return []report.Sign{{Text: text, Trend: report.TrendWandering}}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -56,6 +57,7 @@ func TestSignsOfProgress(t *testing.T) {
 		"one line":    {},
 		"buffer":      {Text: "printing new lines into stdio's buffer", Trend: report.TrendRising},
 		"files":       {Text: "writing files in DIR/out", Trend: report.TrendRising},
+		"folders":     {Text: "writing files in DIR", Trend: report.TrendRising},
 		"heartbeat":   {Text: "writing DIR/alive", Trend: report.TrendWandering},
 		"commands":    {Text: "starting and finishing commands"},
 		"thread pool": {Text: "finishing a pool's tasks", Trend: report.TrendRising},
@@ -78,6 +80,25 @@ func TestSignsOfProgress(t *testing.T) {
 			assert.Equal(t, kind == "buffer", len(Compare(marks, true, regexp.MustCompile("^step")).Signs) > 0, "under --progress")
 		})
 	}
+}
+
+func TestFilesOfAnotherJobAreNoProgress(t *testing.T) {
+	t.Parallel()
+	dir, step := stepper(t, "exec $STEPS chatter")
+	modules := moduletest.NewSet(t)
+	var marks []Marks
+	for i := range 3 {
+		name := filepath.Join(dir, strconv.Itoa(i))
+		require.NoError(t, os.WriteFile(name+".out", make([]byte, 1000), 0o600))
+		log, err := os.Create(name + ".log")
+		require.NoError(t, err)
+		defer log.Close()
+		for _, path := range []string{name + ".out", name + ".log"} {
+			require.NoError(t, os.Chtimes(path, time.Now(), time.Now())) // the kernel's own stamp lags by a tick
+		}
+		marks = append(marks, Mark(modules, step()))
+	}
+	assert.Empty(t, Compare(marks, true, nil).Signs)
 }
 
 func TestOnlyTextForTheWatchedOutputIsRead(t *testing.T) {

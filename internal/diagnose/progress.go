@@ -60,12 +60,16 @@ func (g *graph) progress(f finding) (progress, dismissed string) {
 		signs = slices.Insert(slices.Clone(signs), 0, report.Sign{Text: "printing new lines", Trend: p.Trend})
 	}
 	for _, sign := range signs {
-		timer := g.onlyTimerBehind(sign, f)
-		if timer == nil {
+		timer, onTimer := g.onlyTimerBehind(sign, f)
+		if !onTimer {
 			return sign.Text, ""
 		}
+		place := ""
+		if timer != nil {
+			place = timer.in()
+		}
 		if dismissed == "" {
-			dismissed = fmt.Sprintf("it was still %s, but on a timer%s, and with no measure of work that rises", sign.Text, timer.in())
+			dismissed = fmt.Sprintf("it was still %s, but on a timer%s, and with no measure of work that rises", sign.Text, place)
 		}
 	}
 	if slices.ContainsFunc(f.trail, (*thread).keepsGettingResults) {
@@ -74,47 +78,53 @@ func (g *graph) progress(f finding) (progress, dismissed string) {
 	return "", dismissed
 }
 
-// onlyTimerBehind returns a thread on a timer that accounts for a sign, or nil if the sign is progress.
-func (g *graph) onlyTimerBehind(sign report.Sign, f finding) *thread {
+// onlyTimerBehind reports whether a timer accounts for a sign, which is then no progress. timer is nil if its thread has ended.
+func (g *graph) onlyTimerBehind(sign report.Sign, f finding) (timer *thread, found bool) {
 	if sign.Trend == report.TrendRising {
-		return nil
+		return nil, false
 	}
 	sources, known := g.sourcesOf(sign)
+	isLoggers := sign.Trend == report.TrendWandering || sign.Trend == report.TrendCounting
+	if len(sources) == 0 { // a timer that starts a thread for each line
+		return nil, isLoggers
+	}
 	first := slices.IndexFunc(sources, (*thread).isTimer)
 	if first < 0 {
-		return nil
+		return nil, false
 	}
+	timer = sources[first]
 	onlyTimers := !slices.ContainsFunc(sources, func(t *thread) bool { return !t.isTimer() })
-	if sign.Trend == report.TrendWandering {
-		// Where the writer was not seen, such lines are likelier a logger's than a worker's.
-		if onlyTimers || !known {
-			return sources[first]
-		}
-		return nil
+	// Where the writer was not seen, such lines are likelier a logger's than a worker's.
+	likelyLogger := isLoggers && !known
+	if !onlyTimers && !likelyLogger {
+		return nil, false
 	}
 	// A thread that the others wait for may well pause between its steps.
 	awaited := map[*thread]bool{}
 	for _, t := range slices.Concat(f.trail, f.culprits) {
 		awaited[t] = true
 	}
-	if onlyTimers && !slices.ContainsFunc(sources, func(t *thread) bool { return awaited[t] || t.inTask }) {
-		return sources[first]
-	}
-	return nil
+	pausesAtWork := func(t *thread) bool { return t.isTimer() && (awaited[t] || t.inTask) }
+	return timer, sign.Trend == report.TrendWandering || !slices.ContainsFunc(sources, pausesAtWork)
 }
 
 // sourcesOf returns the threads that were seen to write or, failing that, those that have run.
 func (g *graph) sourcesOf(sign report.Sign) (sources []*thread, known bool) {
 	inScope := func(t *thread) bool { return sign.PID == 0 || t.process.PID == sign.PID }
+	loops := map[*thread]bool{}
 	for _, tid := range g.report.Progress.Writers {
-		// Any goroutine may have used a thread of Go's.
-		if t := g.byTID[tid]; t != nil && inScope(t) && !slices.ContainsFunc(t.Frames, isGoFrame) {
+		switch t := g.byTID[tid]; {
+		case t == nil, !inScope(t):
+		case slices.ContainsFunc(t.Frames, isGoFrame): // any goroutine may have used it
+		case len(t.process.byTask) > 0 && t.state != busy: // or any asyncio task
+			loops[t] = true
+		default:
 			sources = append(sources, t)
 		}
 	}
 	if known = len(sources) > 0; !known {
 		for _, t := range g.threads {
-			hasRun := t.state == busy || t.state == polling || t.state == waitsForGPU || t.isTimer()
+			hasRun := t.state == busy || t.state == polling || t.state == waitsForGPU || t.isTimer() || loops[t]
 			if inScope(t) && hasRun && t.process.Death == nil {
 				sources = append(sources, t)
 			}

@@ -48,6 +48,18 @@ func TestWhoseLinesAreProgress(t *testing.T) {
 	}
 }
 
+func TestGaugesFromThreadsThatHaveEndedAreNoProgress(t *testing.T) {
+	waiter := report.Thread{
+		TID: 10, State: "S", Syscall: "futex", Frames: stack("libc.so.6", "futex", "await"),
+		Wait: &report.Wait{Kind: report.WaitEvent}, Activity: report.Activity{Window: 8, Still: 8},
+	}
+	r := timedOut(waiter)
+	r.Processes[0].HandlesSignals = true
+	r.Progress = report.Progress{News: []report.Seconds{59.5, 59.7, 59.9}, Trend: report.TrendWandering}
+	Report(r)
+	assert.Equal(t, report.Blocked, r.Verdict.Kind)
+}
+
 func TestResultsThatKeepComingAreProgress(t *testing.T) {
 	waiter := report.Thread{
 		TID: 10, State: "S", Syscall: "futex", Frames: stack("libc.so.6", "futex", "gather"),

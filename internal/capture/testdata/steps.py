@@ -66,6 +66,8 @@ STEPS = {
     "one line": lambda n: log.write(f"10:00:{n:02} no answer\n"),
     "buffer": lambda n: print("step", n),
     "files": lambda n: create(Path("out", str(n))),
+    "folders": lambda n: create(Path(str(n), "result")),
+    "chatter": lambda n: print("the same words again", flush=True),
     "heartbeat": lambda n: create(Path("alive")),
     "commands": lambda n: command("cat", "-", str(n)),
     "thread pool": lambda n: next_task("threads"),

@@ -17,8 +17,11 @@ var (
 	tickerWords = [...]string{
 		"tick", "ticks", "beat", "beats", "alive", "ping", "pulse", "seq", "monitor", "watchdog", "health", "healthy", "healthcheck", "stats", "status",
 	}
-	// clockWords come before a number that rises whatever the program does.
-	clockWords = [...]string{"uptime", "up", "elapsed", "time", "t", "ts", "age", "now", "clock", "seconds", "secs"}
+	// clockWords come before a number that rises whatever the program does: the time, and what its own logging uses up.
+	clockWords = [...]string{
+		"uptime", "up", "elapsed", "time", "t", "ts", "age", "now", "clock", "seconds", "secs",
+		"cpu", "mem", "memory", "rss", "vms", "heap", "alloc", "heapalloc", "totalalloc", "gc", "numgc",
+	}
 )
 
 // TrendOf says how the last whole lines of a text go on. isNew is false if they only repeat earlier ones.
@@ -87,7 +90,7 @@ func identifierLength(line string, i int) int {
 }
 
 func lastWord(text string) string {
-	text = strings.TrimRight(text, " :=")
+	text = strings.TrimRight(text, ` :="'`)
 	start := len(text)
 	for isWord(text, start-1) {
 		start--

@@ -25,6 +25,7 @@ func TestTrend(t *testing.T) {
 		"a ticker":         {func(i int) string { return fmt.Sprintf("tick %d", i) }, report.TrendCounting},
 		"gauges":           {func(i int) string { return fmt.Sprintf("10:00:%02d waiting 1, cpu %.1f%%", i, noise(i)) }, report.TrendWandering},
 		"a clock":          {func(i int) string { return fmt.Sprintf("uptime=%d queue=3", 5*i) }, report.TrendWandering},
+		"its own memory":   {func(i int) string { return fmt.Sprintf(`{"goroutines": 2, "heap": %d}`, 70000+32*i) }, report.TrendWandering},
 		"ids":              {func(i int) string { return fmt.Sprintf("GET /job id=a1%06x", i*i*7919) }, report.TrendWandering},
 		"a stopped number": {func(i int) string { return fmt.Sprintf("done=%d cpu=%.1f", min(i, 15), noise(i)) }, report.TrendWandering},
 		"names":            {func(i int) string { return "compiling " + strings.Repeat("x", i) }, ""},

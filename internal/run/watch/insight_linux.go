@@ -233,15 +233,16 @@ func (r *run) addTests(rep *report.Report) {
 	if rep.ExitCode == 0 {
 		return
 	}
-	rep.Test, _ = r.announcedTest()
-	if hasEnded := rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled; hasEnded || rep.Test != "" {
-		return
-	}
+	hasEnded := rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled
 	// Under another limit the last look may be old, or there may have been none.
-	if atLimit := rep.Limit != nil && rep.Limit.Flag == "--test-timeout"; !atLimit && rep.Outcome != report.OutcomeInterrupted {
+	if atLimit := rep.Limit != nil && rep.Limit.Flag == "--test-timeout"; !atLimit && !hasEnded && rep.Outcome != report.OutcomeInterrupted {
+		if name, since := r.announcedTest(); name != "" {
+			r.checkAnnounced(name, since)
+		}
 		r.lookAtTests()
 	}
-	if len(r.insight.tests) == 0 {
+	rep.Test, _ = r.announcedTest()
+	if hasEnded || rep.Test != "" || len(r.insight.tests) == 0 {
 		return
 	}
 	if len(r.insight.tests) == 1 || r.cfg.TestTimeout > 0 { // of several that were just found, the stacks must pick
@@ -273,7 +274,11 @@ func (r *run) limitNotice(ended bool) string {
 		return ""
 	}
 	in.noticed = true
-	return "[hangwatch] no test has been recognized, so --test-timeout has limited nothing; add --timeout or --idle\n"
+	advice := ""
+	if r.cfg.Timeout == 0 && r.cfg.Idle == 0 {
+		advice = "; add --timeout or --idle"
+	}
+	return "[hangwatch] no test has been recognized, so --test-timeout has limited nothing" + advice + "\n"
 }
 
 // buildsGoTests reports whether the go command runs, and nothing under it but its own tools.
