@@ -172,11 +172,11 @@ func TestLocalsWithoutSecrets(t *testing.T) {
 
 func TestGPUDump(t *testing.T) {
 	s := newSession(t, "test_swallowed_gpu_fault test_stuck_kernel test_passes", "--hangwatch-gpu-dump")
-	s.write("fault.core", "cut short")
-	s.write("hang.core", "cut short")
-	r := s.setenv("FAULT_DUMP=fault.core", "HANG_DUMP=hang.core").run()
-	assert.Contains(t, r.failures["test_swallowed_gpu_fault"], "GPU fault")
-	r.failsWith(t, "test_stuck_kernel", "has ended the session's CUDA context")
+	recorded, err := filepath.Abs("../../gpu/cudadump/testdata")
+	require.NoError(t, err)
+	r := s.setenv("FAULT_DUMP="+recorded+"/gather.core.gz", "HANG_DUMP="+recorded+"/straggler.core.gz").run()
+	assert.Contains(t, r.failures["test_swallowed_gpu_fault"], "kernel gather faulted in fetch (scenes.cu:37)")
+	r.failsWith(t, "test_stuck_kernel", "reduce_tiles<int>", "await_ticket (scenes.cu:19)", "has ended the session's CUDA context")
 	assert.Equal(t, []string{"test_passes"}, r.passed)
 	litter, err := filepath.Glob(s.dir + "/hangwatch-gpu-dump-*")
 	require.NoError(t, err)

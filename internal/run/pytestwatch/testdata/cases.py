@@ -2,10 +2,10 @@
 
 import ctypes
 import fcntl
+import gzip
 import logging
 import os
 import pdb  # noqa: T100
-import shutil
 import signal
 import subprocess
 import sys
@@ -331,12 +331,14 @@ def test_prints_a_gpu_fault():
     forever()
 
 
-def dump_path():
-    return os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid()))
+def play_back(dump):
+    path = os.environ["CUDA_COREDUMP_FILE"].replace("%p", str(os.getpid()))
+    with gzip.open(os.environ[dump]) as recorded, open(path, "wb") as file:
+        file.write(recorded.read())
 
 
 def test_swallowed_gpu_fault():
-    shutil.copy(os.environ["FAULT_DUMP"], dump_path())
+    play_back("FAULT_DUMP")
 
 
 @short
@@ -345,7 +347,7 @@ def test_stuck_kernel():
     pipe = os.environ["CUDA_COREDUMP_PIPE"].replace("%p", str(os.getpid()))
     os.mkfifo(pipe)
     os.read(os.open(pipe, os.O_RDWR), 1)
-    shutil.copy(os.environ["HANG_DUMP"], dump_path())
+    play_back("HANG_DUMP")
     forever()
 
 
