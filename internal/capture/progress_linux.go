@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -130,7 +131,7 @@ func (c course) openFiles() (signs []report.Sign) {
 		file := c.last.files[path]
 		_, wasOpen := c.first.files[path]
 		isRead := file.watched && c.watched
-		if !wasOpen || isRead || !rises(c, func(m *processMark) int64 { return m.files[path].position }) {
+		if !wasOpen || isRead || c.isGoTestLog(path) || !rises(c, func(m *processMark) int64 { return m.files[path].position }) {
 			continue
 		}
 		if !file.writable {
@@ -144,6 +145,15 @@ func (c course) openFiles() (signs []report.Sign) {
 		}
 	}
 	return signs
+}
+
+// isGoTestLog reports whether go test notes in that file each file that the
+// process opens, as a loop that polls does, and as its own inspection does.
+func (c course) isGoTestLog(path string) bool {
+	return slices.ContainsFunc(c.last.argv, func(word string) bool {
+		log, isFlag := strings.CutPrefix(word, "-test.testlogfile=")
+		return isFlag && filepath.Base(log) == filepath.Base(path)
+	})
 }
 
 // trendOfFile judges the lines before a position. A file that is no text is taken to hold results.

@@ -60,6 +60,10 @@ func TestHangingTests(t *testing.T) {
 		out, _ := run(t, tests("Parent")...)
 		assert.Contains(t, summary(t, out), "awaitReply")
 	})
+	t.Run("go test's log of opened files is no progress", func(t *testing.T) {
+		out, _ := run(t, tests("LooksFor", "-test.testlogfile="+t.TempDir()+"/testlog.txt")...)
+		assert.NotContains(t, summary(t, out), "still writing")
+	})
 	t.Run("json", func(t *testing.T) {
 		out, _ := run(t, append([]string{"go", "tool", "test2json"}, tests("Beside", "-test.v=test2json")...)...)
 		var failed, reported []string

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"testing"
 	"time"
 
@@ -75,3 +76,13 @@ func TestRunHangs(t *testing.T) {
 }
 
 func TestRunGoesOn(*testing.T) {}
+
+func TestLooksForAFile(t *testing.T) {
+	watchtest.Guard(t, limit)
+	for turn := 0; ; turn++ {
+		for i := range 100 {
+			_, _ = os.Stat("/no/such/file" + strconv.Itoa(100*turn+i))
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
