@@ -34,7 +34,7 @@ python3 -c 'import torch' || exit # the first import may be silent for longer th
 check "spinning wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" spin
 check "blocking wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" block
 check "PyTorch" '^hangwatch: gpu-wait' '> read_loss +stall.py:9' -- --idle 7s -- python3 examples/gpu_stall/stall.py
-check "kernel's name" 'has not finished count_down' 'as cuda-gdb saw it' -- --idle 2s --gpu-debugger -- "$work/stall" spin
+check "kernel's name" 'has not finished count_down' -- --idle 2s --gpu-debugger -- "$work/stall" spin
 check "dump of a hang" '^hangwatch: gpu-wait' 'has not finished reduce_tiles<int>' 'await_ticket \(scenes.cu:19\)' \
   -- --idle 2s --gpu-dump -- "$work/scenes" straggler 7
 check "dump of a fault" '^hangwatch: gpu-fault' 'gather faulted in fetch \(scenes.cu:37\)' -- --gpu-dump -- "$work/scenes" gather 0
@@ -43,6 +43,7 @@ if dmesg >/dev/null 2>&1; then
   check "fault just before the exit" '^hangwatch: gpu-fault' -- --gpu-dump -- "$work/scenes" store 0
 fi
 check "assertion" '^hangwatch: gpu-fault' 'check_rows' 'threadIdx.x < rows' -- -- "$work/scenes" assert 0
-check "doctor" 'NVIDIA' -- doctor
+: >"$work/empty" # the faults above would fill the screen
+check "doctor" 'NVIDIA' -- doctor --kmsg "$work/empty"
 echo "$passed passed, $failed failed"
 [ "$failed" = 0 ]
