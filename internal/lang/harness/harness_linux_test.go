@@ -70,7 +70,9 @@ func TestGoogleTest(t *testing.T) {
 	pid, input := start(t, testprog.Build(t, "testdata/suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main"), "--gtest_brief=1", "--gtest_repeat=2")
 	runs := map[uint64]bool{0: true}
 	for _, parameter := range []string{"0", "1", "0"} {
-		test := await(t, pid, func(test Test) bool { return test.Name == "All/Rounds.HasANameThatIsNotShort/"+parameter && !runs[test.Run] })
+		test := await(t, pid, func(test Test) bool {
+			return test.Name == "All/Rounds.HasANameThatIsNotShort/"+parameter && !runs[test.Run]
+		})
 		runs[test.Run] = true
 		_, err := input.Write([]byte("."))
 		require.NoError(t, err)

@@ -2,6 +2,7 @@ package output
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 )
 
@@ -112,7 +113,8 @@ func timeLength(line string, i int) int {
 		return 0
 	}
 	decimals := max(n-whole-1, 0)
-	if s[0] == '1' && (whole == 10 || whole == 13 || whole == 16 || whole == 19) && s[1] >= '5' {
+	isFraction := i > 1 && line[i-1] == '.' && isDigit(line[i-2])
+	if !isFraction && s[0] == '1' && slices.Contains([]int{10, 13, 16, 19}, whole) && s[1] >= '5' {
 		return n // seconds since 1970, or their thousandths
 	}
 	if decimals == 0 {

@@ -65,3 +65,8 @@ func TestChosenProgress(t *testing.T) {
 	}
 	assert.Equal(t, []report.Seconds{1, 3, 5, 6}, s.Summary().Progress.News)
 }
+
+func TestALongFractionIsNoTimestamp(t *testing.T) {
+	assert.False(t, SameLine("load 0.1700000000000001", "load 0.1700000000000002"))
+	assert.True(t, SameLine("at 1700000000000001", "at 1700000000000002"))
+}
