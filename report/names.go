@@ -69,8 +69,11 @@ func (t *Thread) Label(p *Process) string {
 	isNumbered := t.Task != 0 && hasNumberOnly
 	if t.Goroutine != 0 || inheritsName || isNumbered {
 		for _, f := range slices.Backward(t.Frames) {
-			if f.User && !strings.Contains(f.Function, ".gowrap") {
-				name = f.ShortName()
+			if !f.User || strings.Contains(f.Function, ".gowrap") {
+				continue
+			}
+			// What a lambda calls says more than the lambda's own name.
+			if name = f.ShortName(); !strings.Contains(f.Function, "::operator()") {
 				break
 			}
 		}

@@ -36,6 +36,8 @@ type Wait struct {
 	Shared bool `json:"shared,omitempty"`
 	// Timed waits end by themselves.
 	Timed bool `json:"timed,omitempty"`
+	// Periodic says that a timed wait is one turn of a loop, as a heartbeat's is.
+	Periodic bool `json:"periodic,omitempty"`
 	// Length is that of a sleep, where it could be read.
 	Length Seconds `json:"length,omitempty"`
 	// Confirmed says that the thread did not run while the rest was read, and

@@ -80,6 +80,7 @@ func addBystanders(chance *rand.Rand, r *report.Report) {
 			tid := []int{1, 1000}[chance.IntN(2)]*p.PID*100 + n
 			bystanders := []report.Thread{
 				ticker(tid, "heartbeat"),
+				sleeper(tid, "report_metrics", report.Wait{Kind: report.WaitSleep, Timed: true, Length: 60, Periodic: true}),
 				sleeper(tid, "idle_worker", report.Wait{Kind: report.WaitSemaphore, Address: 100}),
 				sleeper(tid, "take_job", report.Wait{Kind: report.WaitReceive, Address: 200, ForWork: true}),
 				sleeper(tid, "await_signal", report.Wait{Kind: report.WaitSignal}),

@@ -23,18 +23,20 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 	var candidates []edge
 	for _, e := range end.trail.passed {
 		// That a thread is idle matters only if it is the one that should have acted.
-		if e.to.posture >= paused || e.evidence == report.EvidenceWakes || e.evidence == report.EvidenceRefers && e.to.stack.ownCode {
+		sharesObject := e.evidence == report.EvidenceRefers && e.to.stack.ownCode && !e.to.wait.Periodic
+		if e.to.posture >= paused || e.evidence == report.EvidenceWakes || sharesObject {
 			candidates = append(candidates, e)
 		}
 	}
-	if known.exclusive && end.wait.Address != 0 {
+	if known.inMemory && end.wait.Address != 0 {
 		for _, t := range end.process.those("waiters", end.wait.Address.String(), end.sharesResource) {
 			candidates = append(candidates, edge{to: t})
 		}
 	}
+	waits := end.state != busy || end.spinsInPlace()
 	unlinked := end.process.those("unlinked", "", func(t *thread) bool { return t.posture >= paused && t.stack.ownCode && !t.awaitsSubtests() })
 	for _, t := range slices.Concat(unlinked, end.process.childLeads(), end.sharers()) {
-		if t.posture >= engaged || end.state != busy && t.stack.ownCode {
+		if mayExplain := waits && t.stack.ownCode; mayExplain || t.posture >= engaged {
 			candidates = append(candidates, edge{to: t})
 		}
 	}
@@ -48,7 +50,7 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 	}
 	noted := 0
 	for _, e := range candidates {
-		rival := known.exclusive && end.sharesResource(e.to)
+		rival := end.sharesResource(e.to)
 		isVictim := g.trace(e.to).to == end && !e.to.trail.weak()
 		if possible := rival || end.mayWaitFor(e.to); !possible || isVictim || noted == most || shown[e.to.Group] {
 			continue
@@ -56,8 +58,10 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 		shown[e.to.Group], noted = true, noted+1
 		tie := "no link to it was found"
 		switch {
-		case rival:
+		case rival && known.exclusive:
 			tie = "it may hold the lock already"
+		case rival:
+			tie = "that is the same wait"
 		case wakes(e):
 			tie = "its code would end this wait"
 		case e.evidence == report.EvidenceRefers:

@@ -111,6 +111,8 @@ func (t *thread) leastFor(e edge) posture {
 		return resting
 	case e.evidence == report.EvidenceWakes && t.takesMessages():
 		return paused // a thread on a timer may well feed it, which is then not what it lacks
+	case e.weak() && e.to.wait.Periodic:
+		return engaged
 	case !e.weak(), e.evidence == report.EvidenceRefers && t.awaitsPromise():
 		return listening
 	case e.evidence == report.EvidenceRefers && e.to.inTask && t.traits().forResult:

@@ -211,6 +211,8 @@ func (g *graph) describeSleeper(t *thread) finding {
 	case t.traits().forResult && g.allIdle(t.wait.Processes):
 		f.note("every worker of its pool is idle, so the job was lost")
 		f.Advice = "look for a worker that was killed or exited inside the job, or for a result that could not be unpickled"
+	case t.isLeftByFork():
+		f.Advice = "this process was forked, and the thread that would end this wait may have stayed behind in the parent: start threads after the fork"
 	case t.inTask && t.alike > 1 && t.awaitsOwnResult():
 		f.culprits = t.withPeers()
 		f.note(fmt.Sprintf("%d workers wait here, each inside a task", len(f.culprits)))
@@ -258,4 +260,10 @@ func describeLoneDeadlock(t *thread) (finding, bool) {
 func (t *thread) isForked() bool {
 	p := t.process
 	return t.TID == p.PID && p.parent != nil && len(p.Argv) > 0 && slices.Equal(p.Argv, p.parent.Argv)
+}
+
+// isLeftByFork reports whether t waits for another thread of a forked process that has none.
+func (t *thread) isLeftByFork() bool {
+	isPrivate := t.traits().inMemory && !t.wait.Shared && len(t.wait.Processes) == 0
+	return isPrivate && t.isForked() && len(t.process.members) == 1 && len(t.process.parent.members) > 1
 }

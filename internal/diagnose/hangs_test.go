@@ -58,6 +58,8 @@ func TestLocks(t *testing.T) {
 		{"producer", report.Spin, "", "produce", "waits on filled", 1},
 		{"lost-wakeup", report.Blocked, "", "consume", "3 idle in idle_worker", 1},
 		{"barrier", report.Blocked, "", "miss_barrier", "3 of 4 have arrived", 0},
+		{"spinning-barrier", report.Blocked, "", "await_round", "polls phase", 4},
+		{"destroy", report.Blocked, "", "destroy", "to destroy it", 0},
 		{"handler", report.Deadlock, report.Likely, "log_signal", "inside a signal handler", 0},
 		{"gate", report.Deadlock, report.Likely, "wait_at_gate", "not proven", 0},
 		{"leader-gone", report.Deadlock, report.Proven, "one_then_two two_then_one", "", 0},

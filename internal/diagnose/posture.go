@@ -102,7 +102,7 @@ func postureOf(t *thread) posture {
 		return engaged
 	case known.posture == engaged:
 		return engaged
-	case w.Kind == report.WaitSleep && w.Length >= longSleep:
+	case w.Kind == report.WaitSleep && w.Length >= longSleep && !w.Periodic:
 		return paused
 	case t.state == polling, w.Timed:
 		return ticking

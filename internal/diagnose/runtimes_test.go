@@ -22,11 +22,17 @@ func TestCppPrimitives(t *testing.T) {
 		{"semaphore", report.Blocked, "", "read_device", "waits on the semaphore", 1},
 		{"barrier", report.Blocked, "", "read_device", "waits at the barrier", 3},
 		{"shared-mutex", report.Blocked, "", "scan_table", "table", 1},
+		{"lost-signal", report.Blocked, "", "await_service", "", 1},
+		{"stuck-signaller", report.Blocked, "", "read_device", "whose code would end this wait", 1},
+		{"upgrade", report.Deadlock, report.Likely, "upgrade", "holds it already", 1},
 		{"once-twice", report.Deadlock, report.Likely, "retry_connect", "begun by itself", 1},
 	}
 	t.Run("libstdc++", func(t *testing.T) {
 		guard := hang{"guard-twice", report.Deadlock, report.Likely, "load_plugin", "begun by itself", 1} // libc++ aborts instead
 		checkHangs(t, []string{testprog.Build(t, "testdata/primitives.cpp", "-std=c++20")}, append([]hang{guard}, hangs...))
+	})
+	t.Run("unoptimized", func(t *testing.T) {
+		checkHangs(t, []string{testprog.Build(t, "testdata/primitives.cpp", "-std=c++20", "-O0")}, hangs)
 	})
 	t.Run("libc++", func(t *testing.T) {
 		needs(t, "libc++", "/usr/lib/llvm-*/lib/libc++.so")

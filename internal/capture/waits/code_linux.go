@@ -124,7 +124,10 @@ type search struct {
 	*code
 	// goal accepts the instruction that is looked for, and barrier one past which a path does not count. callee is "" within a function.
 	goal, barrier func(op unwind.Op, callee string) bool
-	entered       map[uint64]bool
+	// skips accepts the instructions of the thread's own frames that are passed over; it may be nil.
+	skips func(unwind.Op) bool
+	// entered holds the functions that have been searched, and whether a path comes back from each.
+	entered map[uint64]bool
 }
 
 // reaches reports whether the thread's remaining code comes to the goal.
@@ -149,11 +152,21 @@ func (s search) walk(from position, depth int) (found, returns bool) {
 			if away {
 				callee = s.callee(op)
 			}
-			if s.goal(op, callee) || away && s.enter(op, callee, depth) {
+			counts := s.skips == nil || depth < callDepth || !s.skips(op)
+			if counts && s.goal(op, callee) {
 				return true, false
 			}
 			if s.barrier != nil && s.barrier(op, callee) {
 				break
+			}
+			if counts && away {
+				inside, comesBack := s.enter(op, depth)
+				if inside {
+					return true, false
+				}
+				if s.barrier != nil && !comesBack {
+					break
+				}
 			}
 			if target, inside := find(from.ops, op.Target); op.Jumps && inside {
 				pending = append(pending, target.at)
@@ -166,18 +179,21 @@ func (s search) walk(from position, depth int) (found, returns bool) {
 	return false, returns
 }
 
-// enter reports whether the function that op leads to comes to the goal.
-func (s search) enter(op unwind.Op, callee string, depth int) bool {
-	if depth == 1 || op.Import != "" || s.entered[op.Target] || s.barrier != nil && s.barrier(op, callee) {
-		return false
+// enter searches the function that op leads to. One that cannot be read is taken to return.
+func (s search) enter(op unwind.Op, depth int) (found, returns bool) {
+	if depth == 1 || op.Import != "" {
+		return false, true
+	}
+	if returns, known := s.entered[op.Target]; known {
+		return false, returns
 	}
 	s.entered[op.Target] = true
 	start, known := find(s.listing(op.Target), op.Target)
 	if !known {
-		return false
+		return false, true
 	}
-	found, _ := s.walk(start, depth-1)
-	return found
+	found, s.entered[op.Target] = s.walk(start, depth-1)
+	return found, s.entered[op.Target]
 }
 
 // callTo accepts a call to a function whose mangled name holds any of the words.

@@ -271,6 +271,9 @@ func (c call) descendsFrom(ancestor int) bool {
 	return false
 }
 
+// largestPrimitive is the size of a condition variable.
+const largestPrimitive = 48
+
 // A symbol is the global variable that covers an address.
 type symbol struct {
 	name   string
@@ -279,7 +282,6 @@ type symbol struct {
 
 // name gives a wait its address, and calls the resource by its symbol or else with the noun. exact says that address is the resource's start.
 func (p *Process) name(wait *report.Wait, address uint64, noun string, exact bool) {
-	const largestPrimitive = 48
 	s, known := p.symbols[address]
 	if !known {
 		if p.symbols == nil {

@@ -32,6 +32,8 @@ type suspect struct {
 	Thread
 	roots, pointers []uint64
 	positions       []position
+	// turn holds the instructions of the timer loop that it is in; it is nil for a thread in none.
+	turn map[uint64]bool
 }
 
 // A finder looks for the releasers of one process's waits.
@@ -51,6 +53,14 @@ type finder struct {
 func (s *Scene) FindReleasers(ctx context.Context, p *Process, threads []Thread) {
 	f := &finder{Scene: s, code: newCode(p), threads: threads, found: map[report.Address][]report.Releaser{}}
 	f.chooseSuspects()
+	for _, t := range f.suspects {
+		if t.turn = f.timerLoop(t); t.turn != nil {
+			t.Wait.Periodic = true
+		}
+		if ctx.Err() != nil {
+			return
+		}
+	}
 	for _, t := range f.suspects {
 		if ctx.Err() != nil {
 			return
@@ -132,9 +142,13 @@ var (
 )
 
 // wouldRelease reports whether the code that t has yet to run makes a call that ends a wait of this kind.
-func (f *finder) wouldRelease(t *suspect, kind report.WaitKind) bool {
+func (f *finder) wouldRelease(t *suspect, w *report.Wait) bool {
 	s := search{code: f.code, goal: callTo(signalCalls...)}
-	switch kind {
+	// What a timer loop signals at every turn is evidently not this, unless there is nothing else in the object to signal.
+	if w.Kind != report.WaitLock && !f.standsAlone(w) {
+		s.skips = func(op unwind.Op) bool { return t.turn[op.PC] }
+	}
+	switch w.Kind {
 	case report.WaitBarrier:
 		s.goal = callTo("barrier_wait")
 	case report.WaitSemaphore:
@@ -155,18 +169,32 @@ func (f *finder) wouldRelease(t *suspect, kind report.WaitKind) bool {
 	return s.reaches(t.positions)
 }
 
+// standsAlone reports whether the resource is a variable of its own, and no field of a larger one.
+func (f *finder) standsAlone(w *report.Wait) bool {
+	_, offset, named := f.Space.Object(uint64(w.Address))
+	return named && offset < largestPrimitive
+}
+
 // referrers returns the threads that refer to the resource for which waiter waits.
 func (f *finder) referrers(waiter *suspect) (releasers []report.Releaser) {
 	w, refers := waiter.Wait, f.referenceTest(waiter)
+	// Nothing says where an object on a stack begins. A pointer further off counts only with code that would end the wait.
+	const largeOnStack = 256
+	var enclosing span
+	if address := uint64(w.Address); f.stackOwner(address) != 0 {
+		enclosing = span{address - largeOnStack, address}
+	}
 	for _, t := range f.suspects {
-		if t.Wait != nil && t.Wait.Address == w.Address || !refers(f.read(t)) {
+		if t.Wait != nil && t.Wait.Address == w.Address {
 			continue
 		}
-		evidence := report.EvidenceRefers
-		if f.wouldRelease(t, w.Kind) {
-			evidence = report.EvidenceWakes
+		near := refers(f.read(t))
+		switch {
+		case (near || pointsInto(t.pointers, enclosing)) && f.wouldRelease(t, w):
+			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceWakes})
+		case near:
+			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceRefers})
 		}
-		releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: evidence})
 	}
 	return releasers
 }

@@ -66,6 +66,13 @@ static void both(void *(*a)(void *), void *(*b)(void *)) {
   pthread_join(start(b), 0);
 }
 
+static volatile int arrivals, phase;
+static sem_t next_round;
+STEP(spin_at_barrier, int old = phase; if (__sync_add_and_fetch(&arrivals, 1) == 4) phase++; while (phase == old) {})
+STEP(await_round, sem_wait(&next_round))
+STEP(run_rounds, meet(); await_round(arg); spin_at_barrier(arg))
+STEP(destroy, meet(); LOCK(&third); pthread_mutex_unlock(&third); pthread_cond_destroy(&filled))
+
 /* Since glibc 2.43 a join sleeps on a word of the thread's struct pthread that does not hold its id. */
 STEP(read_forever, ready(); sleep(1000))
 static OPAQUE void join_by_state(pthread_t thread) {
@@ -136,6 +143,12 @@ int main(int argc, char **argv) {
     start(wait_at_barrier), start(wait_at_barrier), start(miss_barrier);
     wait_at_barrier(0);
   }
+  SCENARIO("spinning-barrier") {
+    expect(4), sem_init(&next_round, 0, 2);
+    start(run_rounds), start(run_rounds), start(run_rounds), start(heartbeat);
+    meet(), spin_at_barrier(0);
+  }
+  SCENARIO("destroy") expect(2), start(consume), destroy(0);
   SCENARIO("handler") start(idle_worker), read_and_get_signal(0);
   SCENARIO("gate") {
     shared = mmap(0, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

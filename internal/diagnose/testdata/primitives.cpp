@@ -76,6 +76,28 @@ static void *connect_once(void *);
 STEP(retry_connect, ready(); connect_once(arg))
 STEP(connect_once, std::call_once(once, retry_connect, arg))
 
+// Its timer thread points at all its members, and signals one of them.
+struct Service {
+  std::mutex lock;
+  std::condition_variable reported, finished;
+  std::shared_mutex routes;
+  OPAQUE void report_metrics() {
+    while (!never) {
+      std::this_thread::sleep_for(std::chrono::seconds(600));
+      std::lock_guard<std::mutex> held(lock);
+      reported.notify_one();
+    }
+  }
+};
+static Service *start_service() {
+  auto service = new Service;
+  std::thread(&Service::report_metrics, service).detach();
+  return service;
+}
+STEP(await_service, auto service = static_cast<Service *>(arg); std::unique_lock<std::mutex> held(service->lock); while (!never) service->finished.wait(held))
+STEP(await_finisher, auto service = start_service(); std::thread([=] { read_device(nullptr), service->finished.notify_all(); }).detach(); await_service(service))
+STEP(upgrade, auto service = start_service(); service->routes.lock_shared(); ready(); service->routes.lock())
+
 int main(int argc, char **argv) {
   Pool idle(2);
   start(log_metrics);
@@ -88,6 +110,9 @@ int main(int argc, char **argv) {
   SCENARIO("semaphore") await_permit(nullptr);
   SCENARIO("barrier") run_team(nullptr);
   SCENARIO("shared-mutex") update_table(nullptr);
+  SCENARIO("lost-signal") ready(), await_service(start_service());
+  SCENARIO("stuck-signaller") await_finisher(nullptr);
+  SCENARIO("upgrade") upgrade(nullptr);
   SCENARIO("guard-twice") settings();
   SCENARIO("once-twice") connect_once(nullptr);
   return 2;

@@ -271,6 +271,9 @@ func (s *survey) otherWait(st *strand) *report.Wait {
 			}
 		}
 	}
+	if wait.Periodic = len(top.repeated(top.offset)) > 0; wait.Periodic {
+		return &wait
+	}
 	return nil
 }
 
