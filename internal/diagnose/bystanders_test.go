@@ -165,6 +165,23 @@ func TestEvidenceThatALinkNeeds(t *testing.T) {
 	}
 }
 
+func TestAGoroutineSeenRunningOnceIsNotBlamed(t *testing.T) {
+	goroutine := func(id, creator int, wait *report.Wait, library, user string) report.Thread {
+		frames := []report.Frame{{Function: library}, {Function: user, User: true}, {Function: "testing.tRunner"}}
+		return report.Thread{Goroutine: id, Creator: creator, State: "S", Wait: wait, Frames: frames}
+	}
+	parent := goroutine(5, 1, &report.Wait{Kind: report.WaitReceive, Address: 1}, "testing.(*T).Run", "TestParent")
+	parent.RunsTest = true
+	subtest := goroutine(6, 5, &report.Wait{Kind: report.WaitReceive, Address: 2}, "runtime.chanrecv", "awaitReply")
+	passerby := report.Thread{TID: 12, Goroutine: 7, Creator: 6, State: "R", Frames: stack("test", "syscall.Syscall6", "flush")}
+	r := timedOut(parent, subtest, passerby)
+	Report(r)
+	assert.Equal(t, report.Blocked, r.Verdict.Kind)
+	for _, thread := range r.Processes[0].Threads {
+		assert.Equal(t, thread.Goroutine == 6, thread.Blamed, "goroutine %d", thread.Goroutine)
+	}
+}
+
 func TestAThreadThatDiedIsQuoted(t *testing.T) {
 	for want, lines := range map[string][]string{
 		"Thread-1 (read) has died: KeyError: 'id'": {"Exception in thread Thread-1 (read):", "Traceback (most recent call last):", "    raise KeyError", "KeyError: 'id'"},

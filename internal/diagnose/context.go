@@ -117,7 +117,11 @@ func lazyRegexp(expression string) func() *regexp.Regexp {
 
 // noteDeadThread quotes the output's last word of a thread that died, where the culprit waits for what may have been its work.
 func (g *graph) noteDeadThread(f *finding) {
-	if len(f.culprits) == 0 || f.Certainty == report.Proven && f.culprits[0].wait.Lost == "" || f.culprits[0].state > busy {
+	if len(f.culprits) == 0 {
+		return
+	}
+	isExplained := f.Certainty == report.Proven && f.culprits[0].wait.Lost == ""
+	if isExplained || f.culprits[0].state > busy {
 		return
 	}
 	tail := g.report.OutputTail

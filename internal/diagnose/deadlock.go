@@ -24,7 +24,7 @@ func (g *graph) provenDeadlock() (finding, bool) {
 		return target.lead
 	}
 	var found []finding
-	visited, calm := map[*thread]int{}, map[*process]bool{}
+	visited, sealed := map[*thread]int{}, map[*process]bool{}
 	starts := g.threads
 	if root := g.byPID[g.report.PID]; root != nil && root.lead != nil {
 		starts = append([]*thread{root.lead}, starts...)
@@ -35,7 +35,8 @@ func (g *graph) provenDeadlock() (finding, bool) {
 		for ; at != nil && trapped[at] && visited[at] == 0; at = next(at) {
 			visited[at], path = walk+1, append(path, at)
 		}
-		if len(path) == 0 || at != nil && visited[at] != walk+1 {
+		joinsEarlierWalk := at != nil && visited[at] != walk+1
+		if len(path) == 0 || joinsEarlierWalk {
 			continue
 		}
 		cycle := path[len(path)-1:]
@@ -44,10 +45,11 @@ func (g *graph) provenDeadlock() (finding, bool) {
 		}
 		if p := cycle[0].process; len(cycle) == 1 && cycle[0].wait.Kind == report.WaitLock {
 			// Some programs use a mutex as a semaphore, which another thread then unlocks.
-			if _, known := calm[p]; !known {
-				calm[p] = p.isCalm(trapped) && !slices.ContainsFunc(p.members, (*thread).hearsOutsiders)
+			if _, known := sealed[p]; !known {
+				sealed[p] = p.hasNoOutsideWaker(trapped) && !slices.ContainsFunc(p.members, (*thread).mayBeWokenFromOutside)
 			}
-			if !calm[p] || cycle[0].wait.Shared && cycle[0].wait.Lost == "" {
+			othersMayUnlock := cycle[0].wait.Shared && cycle[0].wait.Lost == ""
+			if !sealed[p] || othersMayUnlock {
 				continue
 			}
 		}
@@ -118,8 +120,8 @@ func (g *graph) waitsForGood(t *thread) bool {
 	})
 }
 
-// isCalm reports whether no thread of p can wake unless another of them wakes it.
-func (p *process) isCalm(trapped map[*thread]bool) bool {
+// hasNoOutsideWaker reports whether no thread of p can wake unless another of them wakes it.
+func (p *process) hasNoOutsideWaker(trapped map[*thread]bool) bool {
 	return !slices.ContainsFunc(p.members, func(t *thread) bool {
 		if t.traits().inMemory || t.wait.Kind == report.WaitSignal {
 			return t.wait.Timed && t.state != idle
@@ -128,10 +130,11 @@ func (p *process) isCalm(trapped map[*thread]bool) bool {
 	})
 }
 
-// hearsOutsiders reports whether another process, or a timer, can end t's wait.
-func (t *thread) hearsOutsiders() bool {
+// mayBeWokenFromOutside reports whether another process, or a timer, can end t's wait.
+func (t *thread) mayBeWokenFromOutside() bool {
 	known := t.traits()
-	anyoneMayEnd := known.inMemory && !known.exclusive && t.wait.Kind != report.WaitJoin || t.wait.Kind == report.WaitSignal
+	hasNoOwner := known.inMemory && !known.exclusive && t.wait.Kind != report.WaitJoin
+	anyoneMayEnd := hasNoOwner || t.wait.Kind == report.WaitSignal
 	reachable := t.wait.Shared || t.process.HandlesSignals || t.Syscall == "rt_sigtimedwait"
 	return anyoneMayEnd && reachable && t.state != idle
 }

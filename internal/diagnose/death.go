@@ -48,7 +48,9 @@ func (g *graph) failure() finding {
 			continue
 		}
 		passedOn := crashStatus(p.Death.Signal) == r.ExitCode && r.Signal == ""
-		if p.PID == r.PID || passedOn && (fatal == nil || fatal.PID != r.PID) {
+		rootCrashed := fatal != nil && fatal.PID == r.PID
+		explainsStatus := passedOn && !rootCrashed
+		if p.PID == r.PID || explainsStatus {
 			fatal = p
 		}
 	}
@@ -134,11 +136,15 @@ func (g *graph) noteDeaths(f *finding, except *process) {
 	noted := 0
 	for _, p := range slices.Backward(g.processes) {
 		d := p.Death
-		if p == except || d == nil || p.PID == g.report.PID && !d.Unreaped || noted == most {
+		if p == except || d == nil || noted == most {
+			continue
+		}
+		if p.PID == g.report.PID && !d.Unreaped {
 			continue
 		}
 		// An orderly end is of interest only to a parent that is now waiting for something.
-		if d.Signal == "" && d.ExitCode == 0 && (f.Kind == report.Slow || len(f.culprits) == 0 || f.culprits[0].process.PID != p.PPID) {
+		parentWaits := f.Kind != report.Slow && len(f.culprits) > 0 && f.culprits[0].process.PID == p.PPID
+		if d.Signal == "" && d.ExitCode == 0 && !parentWaits {
 			continue
 		}
 		noted++

@@ -71,7 +71,8 @@ func (g *graph) releasersBy(t *thread, fits func(edge) bool) (edges []edge) {
 		g.releasers[key] = all
 	}
 	for _, e := range all {
-		if fits(e) && (e.to.process == t.process || t.mayCrossTo(e.to.process)) {
+		reachable := e.to.process == t.process || t.mayCrossTo(e.to.process)
+		if reachable && fits(e) {
 			e.least = t.leastFor(e)
 			edges = append(edges, e)
 		}
@@ -252,10 +253,13 @@ func (t *thread) restarts(p *process) bool {
 func (t *thread) startedProcesses() (edges []edge) {
 	p, known := t.process, t.traits()
 	supervises := t.stack.awaitsProcess || t.delegates()
-	inLibrary := t.stack.awaitsWorkers || slices.ContainsFunc(t.library(), func(f report.Frame) bool { return f.Language == "python" && !startsThreads(f) })
-	hearsOthers := t.wait.Shared || t.wait.Listening || !known.inMemory && known.posture <= ticking || t.wait.Kind == report.WaitChild
-	mayWait := supervises || inLibrary && known.inMemory || hearsOthers
-	if !mayWait || t != p.lead && !t.stack.awaitsProcess && !t.stack.awaitsWorkers {
+	isPackageCall := func(f report.Frame) bool { return f.Language == "python" && !startsThreads(f) }
+	inLibrary := t.stack.awaitsWorkers || slices.ContainsFunc(t.library(), isPackageCall)
+	waitsInLibrary := inLibrary && known.inMemory
+	polls := !known.inMemory && known.posture <= ticking
+	mayWait := supervises || waitsInLibrary || polls || t.wait.Shared || t.wait.Listening || t.wait.Kind == report.WaitChild
+	speaksForProcess := t == p.lead || t.stack.awaitsProcess || t.stack.awaitsWorkers
+	if !mayWait || !speaksForProcess {
 		return nil
 	}
 	for _, child := range p.childLeads() {

@@ -35,6 +35,8 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 	// A library's wait may wake by itself, only to look at its resource again.
 	wakesByItself := t.stack.library != nil && !t.wait.Timed
 	wakes := a.Wakeups > 2 && !wakesByItself
+	loaded, neverSlept := a.Load >= busyLoad, running && a.Wakeups == 0
+	sleepsBriefly := t.wait.Timed && a.Wakeups > 0 && t.wait.Length <= a.Window
 	unmoved := a.Still > 0 || a.Wakeups == 0
 	switch {
 	case t.State == "T" || t.State == "t":
@@ -53,9 +55,9 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 		return asleep
 	case running && t.leavesSleep():
 		return polling
-	case a.Load >= busyLoad && running, a.Load >= busyLoad && wakes, running && a.Window == 0, running && a.Wakeups == 0:
+	case loaded && running, loaded && wakes, neverSlept:
 		return busy
-	case running, a.Still == 0 && wakes, t.wait.Timed && a.Wakeups > 0 && t.wait.Length <= a.Window:
+	case running, a.Still == 0 && wakes, sleepsBriefly:
 		return polling
 	}
 	return asleep

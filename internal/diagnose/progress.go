@@ -26,7 +26,7 @@ func (g *graph) weighProgress(f finding) finding {
 		return f
 	}
 	computes := slices.ContainsFunc(g.threads, func(t *thread) bool { return t.state == busy })
-	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].isPastHelp(g.report.Elapsed) && !computes {
+	if f.Kind == report.Blocked && len(f.culprits) > 0 && f.culprits[0].awaitsOutsider(g.report.Elapsed) && !computes {
 		f.note("another thread was still " + progress + ", which would not end this wait")
 		return f
 	}
@@ -164,8 +164,8 @@ func (t *thread) keepsGettingResults() bool {
 	return t.traits().forResult && !runsLoop && !t.wait.Timed && t.state == polling && a.Still == 0 && a.Wakeups > 2
 }
 
-// isPastHelp reports whether t has long been in a wait that the work of other threads does not end.
-func (t *thread) isPastHelp(elapsed report.Seconds) bool {
+// awaitsOutsider reports whether t has long been in a wait that the work of other threads does not end.
+func (t *thread) awaitsOutsider(elapsed report.Seconds) bool {
 	pauses := t.wait.Kind == report.WaitSignal && t != t.process.lead
 	needsOutsider := pauses || t.wait.Kind == report.WaitStdin
 	return needsOutsider && !t.wait.Timed && t.Activity.Still > elapsed/4

@@ -19,7 +19,8 @@ const mostSets = 256
 func (p *process) set(rule, about string, find func() []*thread) []*thread {
 	key := setKey{rule, about}
 	threads, known := p.sets[key]
-	if !known && (about == "" || len(p.sets) < mostSets) {
+	affordable := about == "" || len(p.sets) < mostSets
+	if !known && affordable {
 		threads = find()
 		p.sets[key] = threads
 	}
@@ -73,13 +74,15 @@ func (p *process) markTasks() {
 	}
 	for _, t := range p.members {
 		if t.stack.ownCode && t.TID != p.PID && t.Goroutine != 1 && t.posture > resting {
-			t.inTask = t.stack.calledBack || hasIdleWorker[t.stack.start] || resources[t.Group][1] != 0 || t.alike > 1 && t.wait.Kind == report.WaitFuture
+			fellowsAwaitOwnResults, fellowsAwaitFutures := resources[t.Group][1] != 0, t.alike > 1 && t.wait.Kind == report.WaitFuture
+			t.inTask = t.stack.calledBack || hasIdleWorker[t.stack.start] || fellowsAwaitOwnResults || fellowsAwaitFutures
 		}
 	}
 }
 
 func (t *thread) awaitsOwnResult() bool {
-	return t.posture == engaged && t.wait.Kind != report.WaitJoin && (t.traits().forResult || t.wait.OnStack)
+	madeForOneCall := t.traits().forResult || t.wait.OnStack
+	return t.posture == engaged && t.wait.Kind != report.WaitJoin && madeForOneCall
 }
 
 // taskRunners leads to the workers that are inside a task, from a thread that may have handed it out.
@@ -107,7 +110,11 @@ func (p *process) membersInTasks() []*thread {
 }
 
 func (t *thread) awaitsSubtests() bool {
-	return t.Goroutine != 0 && t.traits().inMemory && (calls(t.library(), "testing.(*T).Run") || !t.hasUser() && t.calls("testing.tRunner"))
+	if t.Goroutine == 0 || !t.traits().inMemory {
+		return false
+	}
+	hasReturned := !t.hasUser() && t.calls("testing.tRunner") // and now waits for its parallel subtests
+	return hasReturned || calls(t.library(), "testing.(*T).Run")
 }
 
 func (t *thread) isRustHarness() bool {
@@ -123,7 +130,8 @@ func (t *thread) runningTests() []edge {
 	case t.awaitsSubtests():
 		tests = p.those("Go tests", strconv.Itoa(t.Goroutine), func(o *thread) bool {
 			unknownParent := o.Creator == 0 && o.hasUser() && !o.awaitsSubtests()
-			return o != t && o.runsGoTest() && (o.Creator == t.Goroutine || unknownParent)
+			mayBeOurs := o.Creator == t.Goroutine || unknownParent
+			return o != t && o.runsGoTest() && mayBeOurs
 		})
 	}
 	return edgesTo(tests, report.EvidenceRuns, resting)
@@ -179,14 +187,18 @@ func (t *thread) absentMembers() []edge {
 		}
 		absent := p.filter(func(o *thread) bool { return starts[o.stack.start] && o.meetingPlace() != meeting })
 		// Where few spin and many rest, or the rest compute too, the spinners are a pool's tasks and wait for nobody.
-		if t.state == busy && (len(absent) >= len(arrived) || slices.ContainsFunc(absent, func(o *thread) bool { return o.Group == t.Group })) {
+		isNoMeeting := len(absent) >= len(arrived) || slices.ContainsFunc(absent, func(o *thread) bool { return o.Group == t.Group })
+		if t.state == busy && isNoMeeting {
 			return nil
 		}
 		return distinct(absent)
 	})
 	// A program may start all its threads through one function, so of several places the quiet ones prove nothing.
 	least := paused
-	if len(absent) == 1 && (isBarrier || t.state == busy && slices.Contains(arrived, p.lead) || t.state == busy && t.namesBarrier()) {
+	if t.state == busy && !isBarrier {
+		isBarrier = slices.Contains(arrived, p.lead) || t.wait.Kind == report.WaitFlag
+	}
+	if len(absent) == 1 && isBarrier {
 		least = resting
 	}
 	return edgesTo(absent, report.EvidenceMember, least)
@@ -211,17 +223,14 @@ func (t *thread) sharers() []*thread {
 	return t.process.parent.childLeads()
 }
 
-func (t *thread) namesBarrier() bool {
-	return calls(t.Frames[:min(len(t.Frames), t.userIndex()+2)], "arrier")
-}
-
 // meetingPlace is equal for threads that wait for one barrier or condition, or spin in one function. It is empty for any other.
 func (t *thread) meetingPlace() string {
 	switch kind := t.wait.Kind; {
 	case t.state == busy && t.spinsInPlace():
 		return t.Frames[t.userIndex()].Function
 	case t.wait.ForWork:
-	case kind == report.WaitBarrier, t.wait.Address != 0 && (kind == report.WaitEvent || kind == report.WaitGroup):
+	case kind != report.WaitBarrier && t.wait.Address == 0:
+	case kind == report.WaitBarrier, kind == report.WaitEvent, kind == report.WaitGroup:
 		return t.wait.Address.String()
 	}
 	return ""

@@ -128,7 +128,8 @@ func (g *graph) weigh(t *thread, e edge) (o option, enough bool) {
 	if e.weak() && o.comesBack() && !t.closesCycleWith(o) {
 		return o, false
 	}
-	return o, o.posture >= e.least || o.closer != nil && e.evidence == report.EvidenceWakes
+	wakerIsInCycle := o.closer != nil && e.evidence == report.EvidenceWakes
+	return o, o.posture >= e.least || wakerIsInCycle
 }
 
 // comesBack reports whether the option leads back into the trail that is being worked out.

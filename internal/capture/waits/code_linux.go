@@ -116,7 +116,8 @@ func (c *code) mentions(positions []position, s span) bool {
 // leaves reports whether op calls another function, or jumps to one.
 func leaves(ops []unwind.Op, op unwind.Op) bool {
 	outside := op.Import != "" || op.Target < ops[0].PC || op.Target > ops[len(ops)-1].PC
-	return op.Calls || op.Jumps && outside
+	isTailCall := op.Jumps && outside
+	return op.Calls || isTailCall
 }
 
 // A search looks along every path from where a thread stands.
@@ -171,7 +172,8 @@ func (s search) walk(from position, depth int) (found, returns bool) {
 			if target, inside := find(from.ops, op.Target); op.Jumps && inside {
 				pending = append(pending, target.at)
 			}
-			if returns = returns || op.Returns || away && op.Jumps; !op.Continues {
+			isTailCall := away && op.Jumps
+			if returns = returns || op.Returns || isTailCall; !op.Continues {
 				break
 			}
 		}
@@ -207,7 +209,8 @@ func callTo(words ...string) func(unwind.Op, string) bool {
 func (p position) loop() (body []unwind.Op) {
 	for end := p.at; end < len(p.ops); end++ {
 		start, inside := find(p.ops, p.ops[end].Target)
-		if goesBack := p.ops[end].Jumps && inside && start.at <= p.at; goesBack && (body == nil || end-start.at < len(body)) {
+		goesBack := p.ops[end].Jumps && inside && start.at <= p.at
+		if isShortest := body == nil || end-start.at < len(body); goesBack && isShortest {
 			body = p.ops[start.at : end+1]
 		}
 	}

@@ -36,7 +36,9 @@ func (c call) fileLock() *report.Wait {
 	wait := &report.Wait{Kind: report.WaitFileLock, Object: c.link(fd)}
 	blocks := func(d descriptor) bool {
 		for _, held := range parseLocks(fdinfo(d.path)) {
-			own := d.path == c.fdPath(fd) && held.kind == wanted.kind || d.pid == c.PID && held.kind == "POSIX" && wanted.kind == "POSIX"
+			sameDescriptor := d.path == c.fdPath(fd) && held.kind == wanted.kind
+			sameProcess := d.pid == c.PID && held.kind == "POSIX" && wanted.kind == "POSIX"
+			own := sameDescriptor || sameProcess
 			if !own && held.conflicts(wanted) {
 				return true
 			}

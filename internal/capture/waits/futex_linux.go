@@ -182,7 +182,7 @@ func (c call) mutex(wait *report.Wait, lockLike bool) bool {
 		sound = sound && m[mutexLock] == contended
 	}
 	named := lockLike || c.under(mutexCalls...)
-	if !sound || !named && c.thread(owner) == 0 {
+	if plausible := named || c.thread(owner) != 0; !sound || !plausible {
 		return false
 	}
 	c.name(wait, c.Args[0], "mutex", true)

@@ -51,7 +51,8 @@ func (c call) poll() *report.Wait {
 		others := slices.DeleteFunc(slices.Clone(one.Processes), func(pid int) bool { return pid == c.PID })
 		wait.Processes = append(wait.Processes, others...)
 		// Pipes to itself and eventfds are how an event loop is woken; they explain nothing.
-		if one.Kind != report.WaitPoll && one.Object != "" && (len(others) > 0 || len(one.Processes) == 0) {
+		leadsOutside := len(others) > 0 || len(one.Processes) == 0
+		if one.Kind != report.WaitPoll && one.Object != "" && leadsOutside {
 			names = append(names, one.Object)
 		}
 	}

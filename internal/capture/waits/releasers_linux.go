@@ -189,8 +189,9 @@ func (f *finder) referrers(waiter *suspect) (releasers []report.Releaser) {
 			continue
 		}
 		near := refers(f.read(t))
+		mayRefer := near || pointsInto(t.pointers, enclosing)
 		switch {
-		case (near || pointsInto(t.pointers, enclosing)) && f.wouldRelease(t, w):
+		case mayRefer && f.wouldRelease(t, w):
 			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceWakes})
 		case near:
 			releasers = append(releasers, report.Releaser{TID: t.TID, Evidence: report.EvidenceRefers})
@@ -211,7 +212,10 @@ func (f *finder) referenceTest(waiter *suspect) func(*suspect) bool {
 	isGlobal := named || !f.isHeap(address)
 	return func(t *suspect) bool {
 		shares := slices.ContainsFunc(handles, func(h uint64) bool { return pointsInto(t.pointers, span{h, h + 1}) })
-		return shares || pointsInto(t.pointers, object) || isGlobal && f.mentions(t.positions, object)
+		if shares || pointsInto(t.pointers, object) {
+			return true
+		}
+		return isGlobal && f.mentions(t.positions, object)
 	}
 }
 
