@@ -14,6 +14,8 @@ type Process struct {
 	Death *Death `json:"death,omitempty"`
 	// HandlesSignals says that it handles a signal by which a timer or another process may end its waits.
 	HandlesSignals bool `json:"handles_signals,omitempty"`
+	// IgnoresInterrupt says that it ignores SIGINT, as what a script starts in the background does.
+	IgnoresInterrupt bool `json:"ignores_interrupt,omitempty"`
 	// TimerPending says that alarm, setitimer or timer_settime is yet to send it a signal.
 	TimerPending bool `json:"timer_pending,omitempty"`
 	// Collectives holds the latest entries of PyTorch's flight recorder, oldest first.

@@ -64,6 +64,7 @@ func (t *target) readIdentity() {
 	const firstRealTime = 34 // libc has the two before it
 	ownsAlarm, catchesRealTime := catches(unix.SIGALRM) && !shim.Holds(status), status.Caught>>(firstRealTime-1) != 0
 	t.process.HandlesSignals = ownsAlarm || catchesRealTime || catches(unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2)
+	t.process.IgnoresInterrupt = status.Ignored.Has(int(unix.SIGINT))
 	t.maySignalItself = catches(unix.SIGCHLD, unix.SIGIO, unix.SIGWINCH)
 	if status.InnerID == 0 || t.dir == procfile.Dir(status.InnerID) {
 		return

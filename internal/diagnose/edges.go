@@ -178,22 +178,26 @@ func (g *graph) otherEnds(t *thread) (edges []edge) {
 		switch p := g.byPID[pid]; {
 		case p == nil || p.lead == nil:
 		case p != t.process:
-			if !t.restarts(p) && t.mayCrossTo(p) {
+			if t.mayCrossTo(p) {
 				others = append(others, p)
 			}
 		case t == p.lead || t.posture >= engaged:
 			edges = append(edges, t.servers(p)...)
 		}
 	}
+	if t.wait.Kind == report.WaitChild {
+		others = t.awaitedChildren(others)
+	}
+	others = slices.DeleteFunc(others, t.restarts)
 	// A worker without a task owes nobody a result.
 	isIdle := func(p *process) bool { return p.lead.wait.ForWork }
-	if t.traits().forResult || slices.ContainsFunc(others, func(p *process) bool { return !isIdle(p) }) {
+	if others = withoutUnlessAll(others, isIdle); t.traits().forResult {
 		others = slices.DeleteFunc(others, isIdle)
 	}
 	if t.wait.Kind == report.WaitReceive { // all who share a queue could feed it, but not those who wait their turn to read it
 		others = slices.DeleteFunc(others, func(p *process) bool { return p.lead.wait.Holder == t.TID && t.TID != 0 })
 	}
-	// A shell waits for the child that it started last; the others are in the background.
+	// Of children that are otherwise alike, a shell waits for the one that it started last.
 	slices.SortFunc(others, func(a, b *process) int {
 		return cmp.Or(cmp.Compare(b.lead.posture, a.lead.posture), cmp.Compare(a.Age, b.Age), cmp.Compare(b.PID, a.PID))
 	})
@@ -265,7 +269,7 @@ func (t *thread) startedProcesses() (edges []edge) {
 	for _, child := range p.childLeads() {
 		least := engaged
 		switch {
-		case t.restarts(child.process):
+		case t.restarts(child.process), child.process.keepsTime(), t.delegates() && child.process.isInBackground():
 			continue
 		case supervises && child.stack.ownCode, supervises && len(p.children) == 1:
 			least = resting

@@ -74,12 +74,14 @@ func (g *graph) explainEnd(path []*thread, edges []edge) finding {
 // holderAdvice is for a sleeper whose fault is what it keeps from the waiter, more than its own wait.
 func holderAdvice(waiter *thread, e edge) string {
 	holder, kind := e.to, waiter.wait.Kind
+	parent := holder.process.parent
+	isChild, isSibling := parent == waiter.process, parent != nil && parent == waiter.process.parent
 	switch {
 	case kind == report.WaitOnce:
 		return "it blocks inside the initializer, which everything else waits for"
 	case waiter.traits().exclusive && e.read():
 		return "it blocks while it holds " + cmp.Or(waiter.wait.Object, waiter.traits().noun) + ": release that first, or bound its wait"
-	case kind == report.WaitPipeRead && holder.process.parent != waiter.process && holder.process.PPID != waiter.process.PPID:
+	case kind == report.WaitPipeRead && !isChild && !isSibling:
 		return "a pipe ends only when every copy of its write end is closed: close it in processes that outlive the writer"
 	case kind == report.WaitJoin && e.evidence == report.EvidenceRecorded && holder.posture == resting:
 		return stopAdvice
@@ -187,7 +189,7 @@ func (g *graph) describeSleeper(t *thread) finding {
 		return f
 	}
 	lasts := func(p *process) bool { return p.lead != nil && !t.restarts(p) }
-	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && !slices.ContainsFunc(t.process.children, lasts) {
+	if t.wait.Kind == report.WaitChild && t.Activity.Wakeups > 0 && !slices.ContainsFunc(t.awaitedChildren(t.process.children), lasts) {
 		return describePoller(t)
 	}
 	advice := cmp.Or(t.traits().advice, "find what should end this wait")

@@ -147,6 +147,9 @@ func TestPython(t *testing.T) {
 func TestShell(t *testing.T) {
 	checkHangs(t, []string{"sh", "-c"}, []hang{
 		{"{ echo ready >&2; exec sleep 1000; } | cat", report.Blocked, "", "sleep", "whose write end is open in sleep", 0},
+		{"x=$(sleep 1000 & echo ready >&2)", report.Blocked, "", "sleep", "every copy of its write end", 0},
+		{"(while sleep 1000; do :; done) & tail -f /dev/null & echo ready >&2; cat; :", report.Blocked, "", "cat", "standard input", 0},
+		{"exec 3<&0; cat <&3 & job=$!; (while sleep 1000; do :; done) & echo ready >&2; wait $job", report.Blocked, "", "cat", "standard input", 0},
 	})
 }
 

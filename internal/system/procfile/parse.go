@@ -65,9 +65,9 @@ type Status struct {
 	TGID      int
 	TracerPID int
 	// InnerID is the thread's id as it sees it itself, in its own pid namespace.
-	InnerID                  int
-	Pending, Blocked, Caught Signals
-	Switches                 uint64
+	InnerID                           int
+	Pending, Blocked, Ignored, Caught Signals
+	Switches                          uint64
 }
 
 // Signals is a set of signals.
@@ -101,6 +101,8 @@ func ParseStatus(text []byte) Status {
 			status.Pending = signals()
 		case "SigBlk":
 			status.Blocked = signals()
+		case "SigIgn":
+			status.Ignored = signals()
 		case "SigCgt":
 			status.Caught = signals()
 		case "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches":
