@@ -13,6 +13,10 @@ func (t *thread) awaitedChildren(children []*process) []*process {
 	if !t.delegates() {
 		return children
 	}
+	// A shell that keeps waking runs one command after another, though it may be found between two.
+	if t.state == polling {
+		return slices.DeleteFunc(slices.Clone(children), (*process).isInBackground)
+	}
 	return withoutUnlessAll(withoutUnlessAll(children, (*process).isInBackground), (*process).keepsTime)
 }
 

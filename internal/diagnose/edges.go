@@ -266,12 +266,18 @@ func (t *thread) startedProcesses() (edges []edge) {
 	if !mayWait || !speaksForProcess {
 		return nil
 	}
-	for _, child := range p.childLeads() {
+	leads := slices.DeleteFunc(slices.Clone(p.childLeads()), func(child *thread) bool {
+		// Only a shell's wait builtin, which may wait for SIGCHLD, is for the jobs in the background.
+		isAside := t.delegates() && child.process.isInBackground() && t.wait.Kind != report.WaitSignal
+		return isAside || child.process.keepsTime()
+	})
+	isOnlyChild := len(leads) == 1 && len(p.childLeads()) == len(p.children)
+	for _, child := range leads {
 		least := engaged
 		switch {
-		case t.restarts(child.process), child.process.keepsTime(), t.delegates() && child.process.isInBackground():
+		case t.restarts(child.process):
 			continue
-		case supervises && child.stack.ownCode, supervises && len(p.children) == 1:
+		case supervises && child.stack.ownCode, supervises && isOnlyChild:
 			least = resting
 		case supervises, inLibrary && child.stack.calledBack && !child.isMain():
 			least = ticking

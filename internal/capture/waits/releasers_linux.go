@@ -73,6 +73,8 @@ func (s *Scene) FindReleasers(ctx context.Context, p *Process, threads []Thread)
 			w.Holder = f.stackOwner(uint64(w.Address))
 		case w.Kind == report.WaitSocket && slices.Contains(w.Processes, p.PID):
 			w.Releasers = f.pollers(t)
+		case f.readsOwnDescriptor(t):
+			w.Releasers = f.feeders(t)
 		case f.isNativeFutex(t.Thread) && len(f.found) < maxResources:
 			if _, known := f.found[w.Address]; !known {
 				f.found[w.Address] = f.referrers(t)

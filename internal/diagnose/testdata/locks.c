@@ -1,6 +1,7 @@
 #include "scenario.h"
 
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -72,6 +73,10 @@ STEP(spin_at_barrier, int old = phase; if (__sync_add_and_fetch(&arrivals, 1) ==
 STEP(await_round, sem_wait(&next_round))
 STEP(run_rounds, meet(); await_round(arg); spin_at_barrier(arg))
 STEP(destroy, meet(); LOCK(&third); pthread_mutex_unlock(&third); pthread_cond_destroy(&filled))
+
+static int completions[2];
+STEP(complete, ready(); sleep(1000); IGNORE(write(completions[1], "complete", 8)))
+STEP(await_completion, char count[8]; start(heartbeat); start(complete); IGNORE(read(completions[0], count, 8)))
 
 /* Since glibc 2.43 a join sleeps on a word of the thread's struct pthread that does not hold its id. */
 STEP(read_forever, ready(); sleep(1000))
@@ -149,6 +154,8 @@ int main(int argc, char **argv) {
     meet(), spin_at_barrier(0);
   }
   SCENARIO("destroy") expect(2), start(consume), destroy(0);
+  SCENARIO("eventfd") completions[0] = completions[1] = eventfd(0, 0), await_completion(0);
+  SCENARIO("fed-pipe") if (pipe(completions) == 0) await_completion(0);
   SCENARIO("handler") start(idle_worker), read_and_get_signal(0);
   SCENARIO("gate") {
     shared = mmap(0, sizeof(sem_t), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -42,7 +42,7 @@ class Pool {
 
 STEP(await_task, Pool pool(3); pool.submit([] { read_device(nullptr); }).get())
 STEP(split_task, meet(); static_cast<Pool *>(arg)->submit([] {}).get())
-STEP(await_splits, Pool pool(2); expect(2); auto first = pool.submit([&] { split_task(&pool); }); pool.submit([&] { split_task(&pool); }); first.get())
+STEP(await_splits, Pool pool(2); expect(2); auto job = [&] { split_task(&pool); }; auto first = pool.submit(job); pool.submit(job); first.get())
 STEP(await_promise, std::promise<int> promise; std::thread([&] { read_device(nullptr), promise.set_value(1); }).detach(); promise.get_future().get())
 STEP(await_dropped, std::promise<int> promise; ready(); promise.get_future().get())
 

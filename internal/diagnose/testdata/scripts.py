@@ -217,7 +217,8 @@ def stuck_handler():
             await_signal(0)
 
     service = server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    in_thread(service.serve_forever, 1000)
+    if os.fork() == 0:
+        service.serve_forever(1000)
     connection = client.HTTPConnection(*service.server_address)
     connection.request("GET", "/")
     connection.getresponse()
