@@ -44,7 +44,7 @@ func (t *target) follow(g *goroutine.G) (m migrant, moves bool) {
 		}
 		switch seen := len(m.looks) - before; {
 		case seen == 0:
-		case 2*seen > len(th.looks) && len(th.looks) > 1: // for the most part it stayed there
+		case seen == len(th.looks) && seen > 1: // it stayed there
 			g.TID = th.inner
 			return m, false
 		default:

@@ -108,7 +108,8 @@ func (t *target) linkGoroutines(byInner map[int]*thread) {
 	gs := slices.Clone(t.goroutines)
 	for i, g := range gs {
 		if th := byInner[g.TID]; th != nil && len(th.looks) > 0 && g.Frames == nil {
-			gs[i].Frames = th.looks[0].frames
+			own := slices.IndexFunc(th.looks, func(l look) bool { return g.RanAs(l.frames) })
+			gs[i].Frames = th.looks[max(own, 0)].frames
 		}
 	}
 	t.guarded(func() { goroutine.Link(gs) })
