@@ -281,6 +281,8 @@ func (t *thread) startedProcesses() (edges []edge) {
 			least = resting
 		case supervises, inLibrary && child.stack.calledBack && !child.isMain():
 			least = ticking
+		case inLibrary && len(child.process.membersInTasks()) > 0:
+			least = paused
 		case t.stack.awaitsWorkers, t.wait.Shared && len(p.children) == 1:
 			least = paused
 		}

@@ -132,6 +132,7 @@ func index(threads map[int]*thread, id int, t *thread) {
 
 // compareMembers sets what follows from a thread's place among the others.
 func (p *process) compareMembers() {
+	p.forgetFrameworkLoops()
 	alike := map[int]int{}
 	for _, t := range p.members {
 		alike[t.Group]++

@@ -53,7 +53,7 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 		return asleep // it wakes every few milliseconds, but only to ask again
 	case running && t.stack.backsOff:
 		return asleep
-	case running && t.leavesSleep():
+	case running && t.leavesSleep(), wakes && t.staysInPoll():
 		return polling
 	case loaded && running, loaded && wakes, neverSlept:
 		return busy
@@ -67,6 +67,11 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 func (t *thread) leavesSleep() bool {
 	const share = 0.05
 	return t.CPU < share*t.Activity.Window && calls(t.Frames[:min(len(t.Frames), 2)], "nanosleep")
+}
+
+// staysInPoll reports whether every look found an event loop waiting. Its load is then only time in the queue of a crowded machine.
+func (t *thread) staysInPoll() bool {
+	return len(t.Samples) == 1 && containsAny(t.Samples[0].Function, "epoll_wait", "epoll_pwait")
 }
 
 // sharesGIL reports whether a thread that waits for the GIL has been computing by turns with others.

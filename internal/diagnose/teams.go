@@ -60,6 +60,18 @@ func (p *process) childLeads() []*thread {
 	})
 }
 
+// forgetFrameworkLoops takes event loops to be idle where none of them runs the user's code. Their first task only waits to be told to stop.
+func (p *process) forgetFrameworkLoops() {
+	if slices.ContainsFunc(p.members, func(t *thread) bool { return t.Task != 0 && t.stack.ownCode }) {
+		return
+	}
+	for _, t := range p.members {
+		if runsLoop := t.Task == 0 && len(t.wait.Releasers) > 0 && t.wait.Releasers[0].Task != 0; runsLoop && !t.stack.ownCode {
+			t.wait = report.Wait{Kind: report.WaitPoll}
+		}
+	}
+}
+
 // markTasks finds the workers that are inside a task: those that a framework called, those whose fellows
 // stand idle elsewhere, and those of a pool in which each worker waits for a result of its own.
 func (p *process) markTasks() {
@@ -72,7 +84,12 @@ func (p *process) markTasks() {
 			resources[t.Group] = [2]report.Address{t.wait.Address, seen[0]}
 		}
 	}
+	isWorker := slices.ContainsFunc(p.members, func(t *thread) bool { return t.TID == p.PID && !t.isMain() && !t.stack.ownCode })
 	for _, t := range p.members {
+		// In a framework's worker process, the user's code runs only as a task, which has no reason to rest.
+		if isWorker && t.stack.calledBack && t.posture == resting && t.traits().inMemory {
+			t.posture = paused
+		}
 		if t.stack.ownCode && t.TID != p.PID && t.Goroutine != 1 && t.posture > resting {
 			fellowsAwaitOwnResults, fellowsAwaitFutures := resources[t.Group][1] != 0, t.alike > 1 && t.wait.Kind == report.WaitFuture
 			t.inTask = t.stack.calledBack || hasIdleWorker[t.stack.start] || fellowsAwaitOwnResults || fellowsAwaitFutures

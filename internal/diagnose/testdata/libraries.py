@@ -116,6 +116,14 @@ def failed_task() -> None:
     asyncio.run(await_jobs())
 
 
+def framework_worker() -> None:
+    """As in Dask, a worker's first thread runs an event loop with none of the user's code, and another runs the task."""
+    os.register_at_fork(after_in_child=lambda: concurrent.futures.ThreadPoolExecutor().submit(stall, 2))
+    worker = FORK.Process(target=asyncio.run, args=[asyncio.sleep(3600)])
+    worker.start()
+    worker.join()
+
+
 async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     ready()
     writer.write(await reader.readline())

@@ -339,6 +339,8 @@ func FuzzReferences(f *testing.F) {
 			for _, addr := range references(machine, code, entry) {
 				assert.InDelta(t, entry, addr, 1<<33)
 			}
+			assert.LessOrEqual(t, len(calls(machine, code, entry))+len(fieldLoads(machine, code)), 2*len(code))
+			assert.False(t, len(code) == 0 && returnsAtOnce(machine, code))
 		}
 	})
 }
@@ -348,6 +350,6 @@ func BenchmarkReadCrowd(b *testing.B) {
 	p.ask(b)
 	p.open(b)
 	for b.Loop() {
-		p.read(b)
+		Link(p.read(b))
 	}
 }

@@ -3,7 +3,10 @@
 package goroutine
 
 import (
+	"debug/elf"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -90,4 +94,51 @@ func TestWaitsAndWhoCanEndThem(t *testing.T) {
 			}
 		}
 	})
+}
+
+// garbled gives a process's memory with some words replaced by others of the same page.
+type garbled struct {
+	mem  io.ReaderAt
+	seed uint64
+}
+
+func (g garbled) ReadAt(p []byte, off int64) (int, error) {
+	n, err := g.mem.ReadAt(p, off)
+	random := rand.New(rand.NewPCG(g.seed, uint64(off)))
+	for range n / 512 {
+		copy(p[random.IntN(n/8)*8:][:8], p[random.IntN(n/8)*8:])
+	}
+	return n, err
+}
+
+func TestDamagedMemoryGivesBoundedLinks(t *testing.T) {
+	p := start(t, build(t, "go", "waits", nil))
+	p.ask(t)
+	p.open(t)
+	waits := 0
+	for seed := range uint64(30) {
+		gs, _ := Read(p.space, memory.NewCache(garbled{p.mem, seed}))
+		Link(gs)
+		for _, g := range gs {
+			if g.Wait != nil {
+				waits++
+				assert.LessOrEqual(t, len(g.Wait.Releasers), maxReleasers)
+			}
+		}
+	}
+	assert.Positive(t, waits)
+}
+
+func TestReturnsAtOnce(t *testing.T) {
+	for code, want := range map[string]bool{
+		"\x48\x83\xc4\x18\x5d\xc3":                 true,  // ADD, POP, RET
+		"\x90\x48\x81\xc4\x00\x01\x00\x00\x5d\xc3": true,  // with padding and a large frame
+		"\xeb\x02\x5d\xc3":                         false, // a jump back into a loop
+		"\x48\x83\xc4":                             false,
+	} {
+		assert.Equal(t, want, returnsAtOnce(elf.EM_X86_64, []byte(code)), "%x", code)
+	}
+	const restore, ret, jump = "\xfe\x07\x43\xf8", "\xc0\x03\x5f\xd6", "\xf0\xff\xff\x17"
+	assert.True(t, returnsAtOnce(elf.EM_AARCH64, []byte(restore+ret)))
+	assert.False(t, returnsAtOnce(elf.EM_AARCH64, []byte(jump+ret)))
 }

@@ -110,12 +110,10 @@ func returnsAtOnce(machine elf.Machine, code []byte) bool {
 	}
 	for range 4 { // padding may come anywhere
 		code = trimAny(code, amd64Padding...)
-		if len(code) > 7 && code[0] == 0x48 && code[2] == 0xc4 { // ADD to RSP, of one byte or four
-			if code[1] == 0x83 {
-				code = code[4:]
-			} else {
-				code = code[7:]
-			}
+		if bytes.HasPrefix(code, []byte{0x48, 0x83, 0xc4}) { // ADD to RSP
+			code = code[min(len(code), 4):]
+		} else if bytes.HasPrefix(code, []byte{0x48, 0x81, 0xc4}) {
+			code = code[min(len(code), 7):]
 		}
 		code = bytes.TrimPrefix(code, []byte{0x5d}) // POP RBP
 	}
