@@ -64,7 +64,7 @@ func TestWaitsAndWhoCanEndThem(t *testing.T) {
 		"writing":         "lock, the RWMutex [held:rereading]",
 		"behindOnce":      "once, the sync.Once [runs:initializing]",
 		"receiving":       "receive, the channel [wakes:producing]",
-		"gathering":       "group, the wait group [member:producing]",
+		"gathering":       "group, the wait group [runs:producing]",
 		"watching":        "event, the condition [wakes:producing]",
 		"selecting":       "event, a select on 2 channels [wakes:draining]",
 		"ticking":         "receive, the channel [] timed",
