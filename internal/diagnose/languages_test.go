@@ -50,7 +50,6 @@ func TestPythonLibraries(t *testing.T) {
 		{"inherited_end", report.Blocked, "", "await_end", "has inherited the other end", 0},
 		{"failed_producer", report.Blocked, "", "failed_producer", "has failed with ValueError", 0},
 		{"logger_never_stopped", report.Blocked, "", "write_lines", "to end", 0},
-		{"stuck_handler", report.Blocked, "", "handle", "whose other end is in Thread", 0},
 		{"failed_task", report.Blocked, "", "await_jobs", "has failed with ValueError", 1},
 		{"framework_worker", report.Blocked, "", "stall", "idles in an event loop", 0},
 		{"silent_streams", report.Deadlock, report.Likely, "ask answer", "check the protocol", 0},

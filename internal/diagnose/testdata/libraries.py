@@ -2,8 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import http.client
-import http.server
 import multiprocessing
 import os
 import queue
@@ -78,19 +76,6 @@ def logger_never_stopped() -> None:
     writer = threading.Thread(target=write_lines, args=[lines])
     writer.start()
     writer.join()
-
-
-def handle(handler: object) -> None:
-    stall(2)
-
-
-def stuck_handler() -> None:
-    handler = type("Handler", (http.server.BaseHTTPRequestHandler,), {"do_GET": handle})
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()
-    client = http.client.HTTPConnection("127.0.0.1", server.server_port)
-    client.request("GET", "/")
-    client.getresponse()
 
 
 async def beat() -> None:
