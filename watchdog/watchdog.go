@@ -53,7 +53,7 @@ type Config struct {
 	// GPUDebugger asks rocgdb or cuda-gdb for the running kernels at a limit.
 	GPUDebugger bool
 	// GPUDump arms CUDA's own core dump, and reads it at a limit or after a GPU
-	// fault. A GPU fault then always fails the run.
+	// fault. A GPU fault then fails the run; docs/gpu-dump.md has the one exception.
 	GPUDump bool
 	// RerunTraced runs the command once more, with GPU tracing, after a hang or a GPU fault.
 	RerunTraced bool
