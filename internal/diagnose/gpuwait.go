@@ -68,14 +68,14 @@ func (g *graph) explainByGPU(f finding) finding {
 	work := g.workOf(t.process)
 	sleeps := f.Kind == report.Blocked && t.wait.Kind == report.WaitSleep
 	if f.Kind != report.GPUWait && f.Kind != report.Spin && !sleeps {
-		return f
+		return g.adviseOnKernel(f)
 	}
 	if progress := t.gpuProgress(work); progress != "" {
 		return g.slowOnGPU(t, progress)
 	}
 	if f.Kind != report.GPUWait {
 		if !t.pollsGPU(work) {
-			return f
+			return g.adviseOnKernel(f)
 		}
 		chain := f.Chain
 		f = g.describeGPUWait(t)
@@ -91,6 +91,17 @@ func (g *graph) explainByGPU(f finding) finding {
 		return f
 	}
 	return g.blameCallback(t, callback)
+}
+
+// adviseOnKernel is for a host that waits in a way of its own, as for a callback or a flag, while a kernel stands still.
+func (g *graph) adviseOnKernel(f finding) finding {
+	t := f.culprits[0]
+	endedByCallback := []report.WaitKind{report.WaitEvent, report.WaitSemaphore, report.WaitFuture, report.WaitGroup, report.WaitReceive, report.WaitFlag}
+	mayAwaitGPU := f.Kind == report.Spin || f.Kind == report.Blocked && slices.Contains(endedByCallback, t.wait.Kind)
+	if mayAwaitGPU && len(g.workOf(t.process).stuck) > 0 && len(g.kernelsOf(t.process)) > 0 {
+		f.Advice = "if it waits for that kernel, or for a callback behind it, look at the kernel; otherwise " + f.Advice
+	}
+	return f
 }
 
 // gpuProgress completes "it was still", if t's work on the GPU was getting on.
@@ -125,6 +136,8 @@ func (g *graph) slowOnGPU(t *thread, progress string) finding {
 	f := newFinding(report.Slow, report.Likely, "it was still "+progress, "", t)
 	if t.state == waitsForGPU {
 		f.note("just then " + t.label() + " was in " + t.gpu.Call + calledFrom(t))
+	} else if t.hasUser() {
+		f.note("just then " + t.label() + " was" + t.in())
 	}
 	if limit := g.report.Limit; limit != nil {
 		f.Advice = "raise the limit (" + limit.Flag + "), or check that the loop around this work ends"
@@ -158,7 +171,11 @@ func (g *graph) blameCallback(waiter, callback *thread) finding {
 		Text: waiter.gpuWaitText() + ", behind the host callback in tid " + strconv.Itoa(callback.TID),
 	}
 	f := g.explainCallback(callback)
-	f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(waiter)) })
+	for _, t := range waiter.process.members {
+		if t == waiter || t.state == waitsForGPU { // their own waits are known
+			f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(t)) })
+		}
+	}
 	if f.Kind == report.GPUWait && f.culprits[0].process == callback.process {
 		end := f.culprits[0]
 		chain := f.Chain

@@ -27,6 +27,10 @@ type gpuWork struct {
 
 func (w gpuWork) unfinished() bool { return len(w.stuck)+len(w.following)+len(w.moving) > 0 }
 
+func (w gpuWork) movesOn(device string) bool {
+	return slices.ContainsFunc(w.moving, func(q report.Queue) bool { return q.Device == device })
+}
+
 func (g *graph) workOf(p *process) (work gpuWork) {
 	if g.report.GPU == nil {
 		return work
@@ -142,7 +146,7 @@ func (g *graph) suspectKernel(k report.Kernel, work gpuWork) gpuCause {
 		for _, q := range work.stuck {
 			still = max(still, q.Still)
 		}
-		if s.blame = blameAfter(still, s.blame); g.isIdle(k.Device) {
+		if s.blame = blameAfter(still, s.blame); g.isIdle(k.Device) && !work.movesOn(k.Device) {
 			s.blame, s.advice = blameAfter(still, report.BlameMachine), adviceMachine
 			s.note = "but the GPU is idle: it is not running this job's queue"
 			return s

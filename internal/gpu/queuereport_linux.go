@@ -128,7 +128,8 @@ func suspects(rep *report.Report) []report.Queue {
 		}
 	}
 	still := slices.DeleteFunc(slices.Clone(rep.GPU.Queues), func(q report.Queue) bool { return q.Moving })
-	if len(headKernels(still)) > 0 && len(rep.Faults) == 0 {
+	heldFromOutside := slices.ContainsFunc(still, func(q report.Queue) bool { return q.Head != nil && q.Head.AwaitsOutside })
+	if stalled := heldFromOutside || len(headKernels(still)) > 0; stalled && len(rep.Faults) == 0 {
 		return still
 	}
 	return rep.GPU.Queues

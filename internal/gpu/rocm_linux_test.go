@@ -133,6 +133,8 @@ func testOtherWaits(t *testing.T, rig rig) {
 		{"callback", "", report.Blocked, report.BlameProgram, "a host callback holds up the GPU: await_signal"},
 		{"callback_needs_lock", "", report.Deadlock, report.BlameProgram, "the host callback in record_result"},
 		{"callback_spins", "", report.Spin, report.BlameProgram, "a host callback holds up the GPU: spin_in_callback"},
+		{"callback_beside_work", "", report.Blocked, report.BlameProgram, "a host callback holds up the GPU: await_signal"},
+		{"callback_behind_a_kernel", "", report.Blocked, report.BlameProgram, "or for a callback behind it, look at the kernel"},
 		{"host_spin", "", report.Spin, report.BlameProgram, "spin_on_the_host"},
 		{"host_spin_beside_a_kernel", "", report.Spin, report.BlameProgram, stuckLine},
 		{"device", "--dead --gpus 2", report.GPUWait, report.BlameMachine, "not run even the runtime's own first command"},

@@ -2,6 +2,7 @@
 // It prints "ready" just before the call that does not return.
 #include <dlfcn.h>
 #include <hip/hip_runtime.h>
+#include <semaphore.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -134,6 +135,15 @@ SCENE wait_for_callback(hipStreamCallback_t callback) {
   CHECK(hipStreamSynchronize(stream));
 }
 
+SCENE wait_for_a_post() {
+  static sem_t done;
+  sem_init(&done, 0, 0);
+  launch();
+  CHECK(hipStreamAddCallback(stream, [](hipStream_t, hipError_t, void *) { sem_post(&done); }, nullptr, 0));
+  ready();
+  sem_wait(&done);
+}
+
 SCENE run_a_graph() {
   hipGraph_t graph;
   hipGraphExec_t runnable;
@@ -195,6 +205,8 @@ static const std::map<std::string, void (*)()> scenes = {
     {"callback", [] { wait_for_callback(await_signal); }},
     {"callback_needs_lock", [] { wait_for_callback(record_result); }},
     {"callback_spins", [] { wait_for_callback(spin_in_callback); }},
+    {"callback_beside_work", [] { std::thread(keep_busy, second).detach(), wait_for_callback(await_signal); }},
+    {"callback_behind_a_kernel", wait_for_a_post},
     {"host_spin", spin_on_the_host},
     {"host_spin_beside_a_kernel", [] { launch(), spin_on_the_host(); }},
     {"copy", [] { CHECK(hipMemcpy(data, host, big, hipMemcpyHostToDevice)); }},
