@@ -23,6 +23,7 @@ func TestCppPrimitives(t *testing.T) {
 		{"barrier", report.Blocked, "", "read_device", "waits at the barrier", 3},
 		{"shared-mutex", report.Blocked, "", "scan_table", "table", 1},
 		{"lost-signal", report.Blocked, "", "await_service", "", 1},
+		{"other-condition", report.Blocked, "", "await_service", "", 1},
 		{"stuck-signaller", report.Blocked, "", "read_device", "whose code would end this wait", 1},
 		{"upgrade", report.Deadlock, report.Likely, "upgrade", "holds it already", 1},
 		{"once-twice", report.Deadlock, report.Likely, "retry_connect", "begun by itself", 1},

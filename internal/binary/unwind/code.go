@@ -18,6 +18,8 @@ type Op struct {
 	// Data is the address of the global variable that it names, or 0. Stores says that it writes there, which is known on amd64 only.
 	Data   uint64
 	Stores bool
+	// Field is the offset that was added to a call's first argument, as in &object->field. It is 0 if not known, as on arm64.
+	Field int32
 	// Calls is set for a call and Jumps for a jump or branch. Continues says that the next instruction may follow.
 	Calls, Jumps, Continues, Returns bool
 }
@@ -37,6 +39,7 @@ func Listing(space *module.Space, mem *memory.Cache, pc uint64) (ops []Op) {
 		return nil
 	}
 	var pages armPages
+	var offsets x86Offsets
 	for at := f.start + m.Bias; at < f.end+m.Bias; {
 		code := m.File.From(at - m.Bias)
 		in := w.decode(code, at)
@@ -49,6 +52,7 @@ func Listing(space *module.Space, mem *memory.Cache, pc uint64) (ops []Op) {
 		staysInside := f.start <= in.target-m.Bias && in.target-m.Bias < f.end
 		switch {
 		case op.Calls, op.Jumps && !staysInside:
+			op.Field = offsets.call()
 			if op.Import = w.importOf(m, in); op.Import == "" {
 				op.Target = w.callee(in)
 			}
@@ -57,6 +61,7 @@ func Listing(space *module.Space, mem *memory.Cache, pc uint64) (ops []Op) {
 			op.Data = pages.data(code, at)
 		default:
 			op.Data, op.Stores = dataAMD64(code, op.Next, m.Bias == 0)
+			offsets.follow(code[:min(len(code), in.size)])
 		}
 		ops, at = append(ops, op), op.Next
 	}

@@ -39,7 +39,7 @@ func (f *finder) pollingLoop(t *suspect) {
 				t.Wait = &report.Wait{}
 			}
 			t.Wait.Kind, t.Wait.Releasers = report.WaitFlag, writers
-			f.Process.name(t.Wait, op.Data, "variable", true)
+			f.name(t.Wait, op.Data, "variable", true)
 			return
 		}
 	}

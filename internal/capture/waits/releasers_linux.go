@@ -151,6 +151,10 @@ func (f *finder) wouldRelease(t *suspect, w *report.Wait) bool {
 		s.skips = func(op unwind.Op) bool { return t.turn[op.PC] }
 	}
 	switch w.Kind {
+	case report.WaitEvent:
+		s.goal = func(op unwind.Op, callee string) bool {
+			return callTo(signalCalls...)(op, callee) && !f.signalsAnother(t, op, w)
+		}
 	case report.WaitBarrier:
 		s.goal = callTo("barrier_wait")
 	case report.WaitSemaphore:
@@ -169,6 +173,20 @@ func (f *finder) wouldRelease(t *suspect, w *report.Wait) bool {
 		}
 	}
 	return s.reaches(t.positions)
+}
+
+// signalsAnother reports whether a call of t's is for a condition variable that another thread waits on, and not for w's.
+// One object often has both that of a logger, which every thread signals, and others.
+func (f *finder) signalsAnother(t *suspect, op unwind.Op, w *report.Wait) bool {
+	hits := func(w *report.Wait) bool {
+		if w == nil || w.Kind != report.WaitEvent || w.Address == 0 {
+			return false
+		}
+		base := uint64(w.Address) - uint64(op.Field)
+		return pointsInto(t.pointers, span{base - largestPrimitive + 1, base + 1})
+	}
+	isOthers := func(other *suspect) bool { return hits(other.Wait) }
+	return op.Field > 0 && !hits(w) && slices.ContainsFunc(f.suspects, isOthers)
 }
 
 // standsAlone reports whether the resource is a variable of its own, and no field of a larger one.

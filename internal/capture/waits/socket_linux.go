@@ -103,8 +103,8 @@ func readSockets(dir string) map[string]socket {
 		return sockets
 	}
 	// A table that cannot be read, as that of IPv6 where it is off, is empty.
-	tcp, _ := fs.NetTCP()
-	tcp6, _ := fs.NetTCP6()
+	tcp, _ := fs.NetTCP()   //nolint:staticcheck // netlink would show our network namespace, not the process's
+	tcp6, _ := fs.NetTCP6() //nolint:staticcheck // netlink would show our network namespace, not the process's
 	addIPSockets(sockets, "tcp", procfs.NetIPSocket(append(tcp, tcp6...)))
 	udp, _ := fs.NetUDP()
 	udp6, _ := fs.NetUDP6()

@@ -88,9 +88,18 @@ struct Service {
       reported.notify_one();
     }
   }
+  OPAQUE void write_reports() {
+    std::unique_lock<std::mutex> held(lock);
+    while (!never) reported.wait(held);
+  }
+  OPAQUE void read_commands() {
+    char command;
+    while (read(0, &command, 1) == 1) reported.notify_one();
+  }
 };
 static Service *start_service() {
   auto service = new Service;
+  std::thread(&Service::write_reports, service).detach();
   std::thread(&Service::report_metrics, service).detach();
   return service;
 }
@@ -112,6 +121,11 @@ int main(int argc, char **argv) {
   SCENARIO("shared-mutex") update_table(nullptr);
   SCENARIO("lost-signal") ready(), await_service(start_service());
   SCENARIO("stuck-signaller") await_finisher(nullptr);
+  SCENARIO("other-condition") {
+    auto service = start_service();
+    std::thread(&Service::read_commands, service).detach();
+    ready(), await_service(service);
+  }
   SCENARIO("upgrade") upgrade(nullptr);
   SCENARIO("guard-twice") settings();
   SCENARIO("once-twice") connect_once(nullptr);
