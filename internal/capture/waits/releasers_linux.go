@@ -160,9 +160,9 @@ func (f *finder) wouldRelease(t *suspect, w *report.Wait) bool {
 	case report.WaitSemaphore:
 		s.goal = callTo("sem_post")
 	case report.WaitLock:
-		// A holder comes to an unlock before any lock. If it waits for a lock itself, one unlock is for that.
+		// A holder comes to an unlock before any lock. If it waits for a lock itself, or on a condition, one unlock is for that.
 		unlocks, needed := map[uint64]bool{}, 1
-		if t.Wait != nil && t.Wait.Kind == report.WaitLock {
+		if t.Wait != nil && slices.Contains([]report.WaitKind{report.WaitLock, report.WaitEvent}, t.Wait.Kind) {
 			needed++
 		}
 		s.barrier, s.goal = callTo(lockCalls...), func(op unwind.Op, callee string) bool {
