@@ -150,12 +150,13 @@ func distinct(threads []*thread) []*thread {
 	type key struct {
 		group, holder int
 		address       report.Address
+		hasTask       bool // the first threads of worker processes look alike, whatever their others do
 	}
 	threads = slices.Clone(threads)
 	slices.SortFunc(threads, compareThreads)
 	seen := map[key]bool{}
 	threads = slices.DeleteFunc(threads, func(t *thread) bool {
-		k := key{t.Group, t.wait.Holder, t.wait.Address}
+		k := key{t.Group, t.wait.Holder, t.wait.Address, t.process.hasTask}
 		repeated := seen[k]
 		seen[k] = true
 		return repeated
@@ -281,7 +282,7 @@ func (t *thread) startedProcesses() (edges []edge) {
 			least = resting
 		case supervises, inLibrary && child.stack.calledBack && !child.isMain():
 			least = ticking
-		case inLibrary && len(child.process.membersInTasks()) > 0:
+		case inLibrary && child.process.hasTask:
 			least = paused
 		case t.stack.awaitsWorkers, t.wait.Shared && len(p.children) == 1:
 			least = paused

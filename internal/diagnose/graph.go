@@ -34,6 +34,8 @@ type process struct {
 	lead        *thread
 	byGoroutine map[int]*thread
 	byTask      map[int]*thread
+	// hasTask says that one of its members is inside a task.
+	hasTask bool
 	// sets holds the threads that each rule of inference has found.
 	sets map[setKey][]*thread
 }

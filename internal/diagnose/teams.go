@@ -93,6 +93,7 @@ func (p *process) markTasks() {
 		if t.stack.ownCode && t.TID != p.PID && t.Goroutine != 1 && t.posture > resting {
 			fellowsAwaitOwnResults, fellowsAwaitFutures := resources[t.Group][1] != 0, t.alike > 1 && t.wait.Kind == report.WaitFuture
 			t.inTask = t.stack.calledBack || hasIdleWorker[t.stack.start] || fellowsAwaitOwnResults || fellowsAwaitFutures
+			p.hasTask = p.hasTask || t.inTask
 		}
 	}
 }
