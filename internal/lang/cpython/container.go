@@ -20,6 +20,10 @@ func (r *reader) table(keys, values uint64, limit int) iter.Seq2[uint64, uint64]
 		for i := range min(count, uint64(limit)) {
 			// An entry ends with its key and its value.
 			end := first + (i+1)*stride
+			if _, err := r.mem.Uint64(end - 8); err != nil { // a damaged count leads off the end of the heap
+				r.failed = true
+				return
+			}
 			key, value := r.word(end-16), r.word(end-8)
 			if values != 0 {
 				value = r.word(values + 8*i)

@@ -14,6 +14,8 @@ const (
 	maxEntries = 1 << 16
 	// maxSteps bounds the words that a reader reads, its walks of stacks apart.
 	maxSteps = 8_000_000
+	// failureSteps is what a word that cannot be read counts for: it may have cost a system call.
+	failureSteps = 64
 )
 
 // A reader reads CPython's objects. A read that fails gives zeros and sets
@@ -49,7 +51,9 @@ func (r *reader) word(addr uint64) uint64 {
 		return 0
 	}
 	v, err := r.mem.Uint64(addr)
-	r.failed = r.failed || err != nil
+	if err != nil {
+		r.failed, r.steps = true, r.steps-failureSteps
+	}
 	return v
 }
 

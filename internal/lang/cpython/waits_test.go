@@ -192,6 +192,10 @@ func TestOpcodeTablesAreThoseOfPython(t *testing.T) {
 }
 
 func TestDamagedObjectsGiveBoundedWaits(t *testing.T) {
+	seeds := uint64(2)
+	if os.Getenv("HANGWATCH_TEST_ALL") != "" {
+		seeds = 16
+	}
 	forEachPython(t, func(t *testing.T, python string) {
 		for scene, threads := range map[string]int{"threads": 30, "tasks": 3} {
 			pid, _ := start(t, 1, python, "testdata/waits.py", scene)
@@ -201,7 +205,7 @@ func TestDamagedObjectsGiveBoundedWaits(t *testing.T) {
 				in, _ = Read(space, intact)
 				return in != nil && len(in.Threads) >= threads
 			})
-			for seed := range uint64(8) {
+			for seed := range seeds {
 				mem := memory.NewCache(garbled{intact, seed})
 				waits := in.ReadWaits(mem, hostOf(in))
 				in.ReadLocals(mem, waits.Tasks)
