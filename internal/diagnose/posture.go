@@ -53,7 +53,7 @@ func stateOf(t *thread, isIdle, waitsGPU bool) threadState {
 		return asleep // it wakes every few milliseconds, but only to ask again
 	case running && t.stack.backsOff:
 		return asleep
-	case running && t.leavesSleep(), wakes && t.staysInPoll():
+	case running && t.leavesSleep(), wakes && t.staysInPoll(), wakes && t.awaitsTask():
 		return polling
 	case loaded && running, loaded && wakes, neverSlept:
 		return busy

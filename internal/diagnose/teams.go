@@ -66,10 +66,15 @@ func (p *process) forgetFrameworkLoops() {
 		return
 	}
 	for _, t := range p.members {
-		if runsLoop := t.Task == 0 && len(t.wait.Releasers) > 0 && t.wait.Releasers[0].Task != 0; runsLoop && !t.stack.ownCode {
+		if t.awaitsTask() && !t.stack.ownCode {
 			t.wait = report.Wait{Kind: report.WaitPoll}
 		}
 	}
+}
+
+// awaitsTask reports whether t is a thread that waits for an asyncio task, as one that runs an event loop does.
+func (t *thread) awaitsTask() bool {
+	return t.Task == 0 && len(t.wait.Releasers) > 0 && t.wait.Releasers[0].Task != 0
 }
 
 // markTasks finds the workers that are inside a task: those that a framework called, those whose fellows
