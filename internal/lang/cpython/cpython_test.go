@@ -153,7 +153,7 @@ func TestUnflushed(t *testing.T) {
 		{"sys.stdout.write('one piece')", "one piece"},
 		{"print('step', 7); print('café ☕'); sys.stderr.write('no newline')", "step 7\ncafé ☕\nno newline"},
 		{"sys.stdout.buffer.write(b'bytes, '); print('then text')", "bytes, then text\n"},
-		{"print('é' * 3000, 'end!')", strings.Repeat("é", 2045) + " end!\n"},
+		{"print('é' * 3000, 'end!')", strings.Repeat("é", 3000) + " end!\n"},
 	}
 	forEachPython(t, func(t *testing.T, python string) {
 		for _, c := range cases {
