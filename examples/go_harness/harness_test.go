@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package harness shows a Go harness around a GPU test program.
+// Package harness shows a Go harness around a native test program.
 package harness
 
 import (
@@ -16,13 +16,13 @@ import (
 )
 
 // A real harness would call t.Fatal(err), which prints the report. This program is meant to hang.
-func TestSimpleCheck(t *testing.T) {
+func TestNativeProgram(t *testing.T) {
 	compiler, err := exec.LookPath("c++")
 	if err != nil {
 		t.Skip("there is no C++ compiler")
 	}
-	program := filepath.Join(t.TempDir(), "hip_simple_check")
-	if out, err := exec.Command(compiler, "-O2", "-g", "-Wall", "-Wextra", "-Werror", "../hip_simple_check/hip_simple_check.cpp", "-o", program).CombinedOutput(); err != nil {
+	program := filepath.Join(t.TempDir(), "wait_for_flag")
+	if out, err := exec.Command(compiler, "-O2", "-g", "-Wall", "-Wextra", "-Werror", "testdata/wait_for_flag.cpp", "-o", program).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 
@@ -33,7 +33,7 @@ func TestSimpleCheck(t *testing.T) {
 		t.Fatalf("want a hang, got %v", err)
 	}
 	frame, _ := hang.Report.Location()
-	if hang.Report.Verdict.Kind != report.Spin || !strings.Contains(frame.Function, "CodeObject::load") {
-		t.Fatalf("want a spin while the code object loads, got\n%v", hang)
+	if hang.Report.Verdict.Kind != report.Spin || !strings.Contains(frame.Function, "wait_until_loaded") {
+		t.Fatalf("want a spin in wait_until_loaded, got\n%v", hang)
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hangwatch/hangwatch/internal/run/output"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -29,19 +27,27 @@ type course struct {
 	first, middle, last *processMark
 	// marks has the three and any between the last two.
 	marks []Marks
-	// watched says that the output itself is read, and pattern is the user's definition of progress, if any.
-	watched bool
-	pattern *regexp.Regexp
+	lines Lines
+}
+
+// Lines says how to judge the text that processes print.
+type Lines struct {
+	// Watched says that the output itself is read, so that what has reached it is no sign here.
+	Watched bool
+	// Trend says how the last lines of a text go on. isNew is false if they only repeat earlier ones.
+	Trend func(text string) (trend report.Trend, isNew bool)
+	// Chosen, if set, reports whether a text has a line that the user counts as progress. Then nothing else counts.
+	Chosen func(text string) bool
 }
 
 // Compare takes three marks or more, oldest first.
-func Compare(marks []Marks, watched bool, pattern *regexp.Regexp) (advance Advance) {
+func Compare(marks []Marks, lines Lines) (advance Advance) {
 	const maxSigns = 16
 	first, middle, last := marks[0], marks[1], marks[len(marks)-1]
 	late := marks[min(2, len(marks)-2)]
 	searches := 4
 	for _, pid := range slices.Sorted(maps.Keys(last.processes)) {
-		c := course{first.processes[pid], middle.processes[pid], last.processes[pid], marks, watched, pattern}
+		c := course{first.processes[pid], middle.processes[pid], last.processes[pid], marks, lines}
 		if c.first == nil || c.middle == nil || c.first.Started != c.last.Started {
 			continue
 		}
@@ -58,7 +64,7 @@ func Compare(marks []Marks, watched bool, pattern *regexp.Regexp) (advance Advan
 			advance.Signs = append(advance.Signs, sign)
 		}
 	}
-	if pattern != nil {
+	if lines.Chosen != nil {
 		advance.Signs = slices.DeleteFunc(advance.Signs, func(s report.Sign) bool { return !strings.HasPrefix(s.Text, printing) })
 	}
 	order := []report.Trend{report.TrendRising, "", report.TrendCounting, report.TrendWandering}
@@ -102,17 +108,17 @@ func (c course) printing() []report.Sign {
 			return []report.Sign{{Text: printing + " into stdio's buffer", Trend: trend}}
 		}
 	}
-	if c.last.onTerminal && !c.watched && rises(c, func(m *processMark) uint64 { return m.io.WChar }) {
+	if c.last.onTerminal && !c.lines.Watched && rises(c, func(m *processMark) uint64 { return m.io.WChar }) {
 		return []report.Sign{{Text: "writing to the terminal (whether it repeats itself was not seen)"}}
 	}
 	return nil
 }
 
 func (c course) trendOf(text, added string) (trend report.Trend, isNew bool) {
-	if c.pattern != nil {
-		return report.TrendRising, output.HasLine(added, c.pattern)
+	if c.lines.Chosen != nil {
+		return report.TrendRising, c.lines.Chosen(added)
 	}
-	return output.TrendOf(text)
+	return c.lines.Trend(text)
 }
 
 // Added returns the lines of a buffer that have come or grown since it held before.
@@ -130,7 +136,7 @@ func (c course) openFiles() (signs []report.Sign) {
 	for _, path := range slices.Sorted(maps.Keys(c.last.files)) {
 		file := c.last.files[path]
 		_, wasOpen := c.first.files[path]
-		isRead := file.watched && c.watched
+		isRead := file.watched && c.lines.Watched
 		if !wasOpen || isRead || c.isGoTestLog(path) || !rises(c, func(m *processMark) int64 { return m.files[path].position }) {
 			continue
 		}
@@ -138,7 +144,7 @@ func (c course) openFiles() (signs []report.Sign) {
 			signs = append(signs, report.Sign{Text: "reading on through " + path, Trend: report.TrendRising})
 			continue
 		}
-		if trend, isNew := trendOfFile(file.link, file.position); isNew && file.watched {
+		if trend, isNew := c.trendOfFile(file.link, file.position); isNew && file.watched {
 			signs = append(signs, report.Sign{Text: printing, Trend: trend})
 		} else if isNew {
 			signs = append(signs, report.Sign{Text: "writing " + path, Trend: trend})
@@ -157,9 +163,9 @@ func (c course) isGoTestLog(path string) bool {
 }
 
 // trendOfFile judges the lines before a position. A file that is no text is taken to hold results.
-func trendOfFile(path string, position int64) (trend report.Trend, isNew bool) {
+func (c course) trendOfFile(path string, position int64) (trend report.Trend, isNew bool) {
 	if text, isText := tailOf(path, position); isText {
-		return output.TrendOf(text)
+		return c.lines.Trend(text)
 	}
 	return report.TrendRising, true
 }

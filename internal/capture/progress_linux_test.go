@@ -15,12 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hangwatch/hangwatch/internal/binary/module/moduletest"
+	"github.com/hangwatch/hangwatch/internal/run/output"
 	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
 
 // stepper runs a shell script in which $STEPS is testdata/steps.py. step returns once that has taken its next steps.
+var (
+	allLines = Lines{Watched: true, Trend: output.TrendOf}
+	steps    = Lines{Watched: true, Trend: output.TrendOf, Chosen: regexp.MustCompile("(?m)^step").MatchString}
+)
+
 func stepper(t *testing.T, script string) (dir string, step func() Outputs) {
 	t.Helper()
 	program, err := filepath.Abs("testdata/steps.py")
@@ -72,12 +78,12 @@ func TestSignsOfProgress(t *testing.T) {
 			modules := moduletest.NewSet(t)
 			marks := []Marks{Mark(modules, step()), Mark(modules, step()), Mark(modules, step())}
 			var got report.Sign
-			if signs := Compare(marks, true, nil).Signs; len(signs) > 0 {
+			if signs := Compare(marks, allLines).Signs; len(signs) > 0 {
 				got = report.Sign{Text: strings.Replace(signs[0].Text, dir, "DIR", 1), Trend: signs[0].Trend}
 			}
 			assert.Equal(t, want, got)
-			assert.Empty(t, Compare([]Marks{marks[0], marks[2], marks[2]}, true, nil).Signs, "it has stopped")
-			assert.Equal(t, kind == "buffer", len(Compare(marks, true, regexp.MustCompile("^step")).Signs) > 0, "under --progress")
+			assert.Empty(t, Compare([]Marks{marks[0], marks[2], marks[2]}, allLines).Signs, "it has stopped")
+			assert.Equal(t, kind == "buffer", len(Compare(marks, steps).Signs) > 0, "under --progress")
 		})
 	}
 }
@@ -98,7 +104,7 @@ func TestFilesOfAnotherJobAreNoProgress(t *testing.T) {
 		}
 		marks = append(marks, Mark(modules, step()))
 	}
-	assert.Empty(t, Compare(marks, true, nil).Signs)
+	assert.Empty(t, Compare(marks, allLines).Signs)
 }
 
 func TestOnlyTextForTheWatchedOutputIsRead(t *testing.T) {

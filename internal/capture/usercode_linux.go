@@ -8,7 +8,7 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/symbolize"
-	"github.com/hangwatch/hangwatch/internal/binary/usercode"
+	"github.com/hangwatch/hangwatch/internal/lang/usercode"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
+	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
 	"github.com/hangwatch/hangwatch/report"
 )
 

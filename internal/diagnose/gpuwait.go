@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
+	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/binary/usercode"
+	"github.com/hangwatch/hangwatch/internal/lang/usercode"
 	"github.com/hangwatch/hangwatch/report"
 )
 

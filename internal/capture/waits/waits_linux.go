@@ -9,7 +9,7 @@ import (
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
-	"github.com/hangwatch/hangwatch/internal/gpu/gpustack"
+	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hangwatch/hangwatch/internal/binary/usercode"
 	"github.com/hangwatch/hangwatch/internal/gpu/gpudebug"
+	"github.com/hangwatch/hangwatch/internal/lang/usercode"
 	"github.com/hangwatch/hangwatch/report"
 )
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hangwatch/hangwatch/internal/capture"
+	"github.com/hangwatch/hangwatch/internal/run/output"
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
@@ -68,8 +69,11 @@ func (o *observer) addProgress(rep *report.Report, sample *procpoll.Sample) {
 		return
 	}
 	marks = append(marks, o.mark(sample))
-	watched, pattern := rep.Progress.Watched, o.progress
-	advance, _ := stall.Within(markTime, func() capture.Advance { return capture.Compare(marks, watched, pattern) })
+	lines := capture.Lines{Watched: rep.Progress.Watched, Trend: output.TrendOf}
+	if pattern := o.progress; pattern != nil {
+		lines.Chosen = func(text string) bool { return output.HasLine(text, pattern) }
+	}
+	advance, _ := stall.Within(markTime, func() capture.Advance { return capture.Compare(marks, lines) })
 	rep.Progress.Signs, rep.Progress.Writers = advance.Signs, advance.Writers
 	if len(advance.Signs) > 0 {
 		rep.Progress.Other = advance.Signs[0].Text
