@@ -31,6 +31,9 @@ func (o *observer) lookOut() {
 	o.recent = append(o.recent[max(0, len(o.recent)+1-kept):], lookout{sample, o.mark(sample), stacks})
 }
 
+// latestLookout returns when the latest was taken. There must be one.
+func (o *observer) latestLookout() time.Time { return o.recent[len(o.recent)-1].sample.Time }
+
 func (o *observer) lookAtGPUs(sample *procpoll.Sample) {
 	var pids []int
 	for _, p := range sample.Processes {

@@ -32,6 +32,7 @@ const (
 type observer struct {
 	start  time.Time
 	tree   procpoll.Tree
+	take   func(procpoll.Tree, *procpoll.Sample) *procpoll.Sample // Tree.Take, but in tests
 	keep   func(*procpoll.Process) bool
 	wanted Evidence
 
@@ -50,7 +51,10 @@ type observer struct {
 
 func newObserver(wanted Evidence) *observer {
 	now := time.Now()
-	o := &observer{start: now, timeline: procpoll.Timeline{Start: now}, wanted: wanted, gpus: gpu.New(wanted.GPU), modules: module.NewSet(), seen: map[int]bool{}}
+	o := &observer{
+		start: now, take: procpoll.Tree.Take, wanted: wanted, timeline: procpoll.Timeline{Start: now},
+		gpus: gpu.New(wanted.GPU), modules: module.NewSet(), seen: map[int]bool{},
+	}
 	var err error
 	if o.kernel, err = kmsg.Follow(wanted.KernelLog); err != nil {
 		o.gaps = append(o.gaps, kmsg.Explain(wanted.KernelLog, err))
@@ -72,10 +76,13 @@ func (o *observer) close() {
 // poll samples the tree. Should /proc block, it returns the last sample that it has.
 func (o *observer) poll() *procpoll.Sample {
 	const maxSeen = 1 << 16
-	tree, previous := o.tree, o.last
-	sample, ok := stall.Within(pollTime, func() *procpoll.Sample { return tree.Take(previous) })
+	take, tree, previous := o.take, o.tree, o.last
+	sample, ok := stall.Within(pollTime, func() *procpoll.Sample { return take(tree, previous) })
 	if !ok {
-		gap := report.Gap{Source: "threads", Reason: "a read of /proc blocked, so some states are from an earlier poll", Remedy: "look for tasks in state D on this machine"}
+		gap := report.Gap{
+			Source: "threads", Reason: "a read of /proc blocked, so some states are from an earlier poll",
+			Remedy: "look for tasks in state D on this machine",
+		}
 		if !slices.Contains(o.gaps, gap) {
 			o.gaps = append(o.gaps, gap)
 		}
@@ -100,12 +107,13 @@ func (o *observer) poll() *procpoll.Sample {
 // capture fills in the report's processes. With compare, it first makes sure of an earlier sample.
 func (o *observer) capture(ctx context.Context, rep *report.Report, opts capture.Options, compare bool) *capture.Result {
 	o.recent = slices.DeleteFunc(o.recent, func(l lookout) bool { return time.Since(l.sample.Time) > longWindow })
-	if compare && (len(o.recent) == 0 || time.Since(o.recent[len(o.recent)-1].sample.Time) > 10*shortWindow) {
+	hasFreshLookout := len(o.recent) > 0 && time.Since(o.latestLookout()) <= 10*shortWindow
+	if compare && !hasFreshLookout {
 		if o.last != nil && time.Since(o.last.Time) < longWindow && len(o.recent) == 0 {
 			o.recent = append(o.recent, lookout{sample: o.last})
 		}
 		o.lookOut()
-		time.Sleep(time.Until(o.last.Time.Add(shortWindow)))
+		time.Sleep(time.Until(o.latestLookout().Add(shortWindow)))
 	}
 	sample := o.poll()
 	o.lookAtGPUs(sample)
