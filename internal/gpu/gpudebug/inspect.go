@@ -107,6 +107,16 @@ func (d *debugger) suits(modules []string) bool {
 	})
 }
 
+// Find returns the path by which [Inspect] would run "rocgdb" or "cuda-gdb", or "".
+func Find(name string) string {
+	for i := range debuggers {
+		if debuggers[i].name == name {
+			return debuggers[i].find()
+		}
+	}
+	return ""
+}
+
 // find returns the debugger's path, or "".
 func (d *debugger) find() string {
 	candidates := []string{d.name}

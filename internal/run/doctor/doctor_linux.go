@@ -12,6 +12,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/capture"
 	"github.com/hangwatch/hangwatch/internal/gpu"
 	"github.com/hangwatch/hangwatch/internal/gpu/device"
+	"github.com/hangwatch/hangwatch/internal/gpu/gpudebug"
 	"github.com/hangwatch/hangwatch/internal/gpu/gpuenv"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/kmsg"
@@ -118,12 +119,9 @@ func gpuTools(devices []report.Device) (checks []report.Check) {
 	has := func(vendor string) bool {
 		return slices.ContainsFunc(devices, func(d report.Device) bool { return d.Vendor == vendor })
 	}
-	debugger := func(name, folder string) report.Check {
-		path, err := exec.LookPath(name)
-		if err != nil {
-			path, err = exec.LookPath(folder + name)
-		}
-		if err != nil {
+	debugger := func(name string) report.Check {
+		path := gpudebug.Find(name)
+		if path == "" {
 			return report.Check{Name: name, Detail: "not installed; only --gpu-debugger needs it", Remedy: "install it and put it on PATH"}
 		}
 		return report.Check{Name: name, OK: true, Detail: "installed at " + path + ", for --gpu-debugger"}
@@ -133,10 +131,10 @@ func gpuTools(devices []report.Device) (checks []report.Check) {
 		if _, gap := gpuenv.AgentEnv(os.Environ()); gap != nil {
 			agent = report.Check{Name: agent.Name, Detail: gap.Reason, Remedy: gap.Remedy}
 		}
-		checks = append(checks, debugger("rocgdb", "/opt/rocm/bin/"), agent)
+		checks = append(checks, debugger("rocgdb"), agent)
 	}
 	if has("NVIDIA") {
-		checks = append(checks, debugger("cuda-gdb", "/usr/local/cuda/bin/"))
+		checks = append(checks, debugger("cuda-gdb"))
 	}
 	return checks
 }
