@@ -24,7 +24,7 @@ type Config struct {
 	Timeout time.Duration
 	// Idle limits silence on stdout and stderr.
 	Idle time.Duration
-	// TestTimeout limits each test that the output announces.
+	// TestTimeout limits each test of a known harness; docs/harnesses.md lists them.
 	TestTimeout time.Duration
 	// FailOnDeadlock ends the run at the first poll that proves a deadlock.
 	FailOnDeadlock bool
