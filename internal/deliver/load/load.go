@@ -22,6 +22,11 @@ import (
 // headSize is how much of a file decides what kind it is.
 const headSize = 4 << 10
 
+// schemaKey comes first in a report, unless a tool has sorted its keys.
+const schemaKey = `"schema"`
+
+var errNoReport = errors.New("it is no JSON report or GPU core dump, and holds neither a block from --embed nor a dump from hangwatch_alarm")
+
 // Files returns the one report in the files, or all of them merged. "-" is stdin.
 func Files(ctx context.Context, paths []string) (*report.Report, error) {
 	if slices.ContainsFunc(paths, isELF) {
@@ -64,13 +69,15 @@ func file(ctx context.Context, path string) (reports []*report.Report, damaged [
 	switch {
 	case cudadump.IsELF(head[:n]):
 		err = errors.New("a GPU core dump cannot be read from a pipe: save it, and name the file")
-	case isJSON(head[:n]):
-		var r *report.Report
-		if r, err = report.ReadJSON(whole); err == nil {
-			reports = append(reports, r)
-		}
-	default:
+	case !isJSON(head[:n]):
 		reports, damaged, err = fromLog(ctx, whole)
+	case bytes.Contains(head[:n], []byte(schemaKey)):
+		reports, err = fromJSON(whole)
+	default:
+		reports, damaged, err = fromJSONOrLog(ctx, whole)
+	}
+	if errors.Is(err, errNoReport) && bytes.IndexByte(head[:n], 0) >= 0 {
+		err = errors.New("it is compressed, binary or UTF-16: unpack it, or convert it to UTF-8")
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
@@ -83,8 +90,30 @@ func isJSON(head []byte) bool {
 	text := bytes.TrimLeft(head, "\ufeff \t\r\n")
 	// A log may start with a brace too, as those of "go test -json" and Docker do.
 	line, _, whole := bytes.Cut(text, []byte("\n"))
-	isLog := whole && json.Valid(line) && !bytes.Contains(line, []byte(`"schema"`))
+	isLog := whole && json.Valid(line) && !bytes.Contains(line, []byte(schemaKey))
 	return len(text) == 0 && len(head) < headSize || bytes.HasPrefix(text, []byte("{")) && !isLog
+}
+
+func fromJSON(in io.Reader) ([]*report.Report, error) {
+	r, err := report.ReadJSON(in)
+	if err != nil {
+		return nil, err
+	}
+	return []*report.Report{r}, nil
+}
+
+// fromJSONOrLog reads what starts with a brace but not as a report does, such as the log of a job that prints its settings first.
+func fromJSONOrLog(ctx context.Context, in io.Reader) (reports []*report.Report, damaged []error, err error) {
+	var seen bytes.Buffer
+	reports, jsonErr := fromJSON(io.TeeReader(in, &seen))
+	if jsonErr == nil {
+		return reports, nil, nil
+	}
+	reports, damaged, err = fromLog(ctx, io.MultiReader(&seen, in))
+	if errors.Is(err, errNoReport) {
+		err = jsonErr
+	}
+	return reports, damaged, err
 }
 
 // fromLog reads the log once, for both kinds of content, as it may be a pipe.
@@ -115,7 +144,7 @@ func fromLog(ctx context.Context, log io.Reader) (reports []*report.Report, dama
 	case len(damaged) > 0:
 		err = damaged[0]
 	default:
-		err = errors.New("it is no JSON report or GPU core dump, and holds neither a block from --embed nor a dump from hangwatch_alarm")
+		err = errNoReport
 	}
 	return reports, damaged, err
 }
