@@ -33,6 +33,30 @@ func TestShowFindsABlockInALogOfJSONLines(t *testing.T) {
 	assert.Contains(t, j.read("stdout"), "nap")
 }
 
+func TestShowFindsABlockInALogThatStartsWithABrace(t *testing.T) {
+	cases(t, map[string]string{
+		"Python's dict": `echo "{'loss': 0.3}"`,
+		"settings":      `printf '{\n  "epochs": 3\n}\n'`,
+		"a long line":   `printf '{"text": "%05000d"}\n' 0`,
+	}, func(t *testing.T, start string) {
+		j := finish(t, 0, "{ "+start+"; hangwatch --embed sh -c 'exit 7'; } 2>&1 | hangwatch show - --json r")
+		assert.Equal(t, 7, j.report("r").ExitCode)
+	})
+}
+
+func TestShowReadsAReportWhoseSchemaComesLate(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 0, `printf '{"host": "%05000d",\n"exit_code": 7, "schema": 1}' 0 | hangwatch show - --json r`)
+	assert.Equal(t, 7, j.report("r").ExitCode)
+}
+
+func TestKmsgSaysThatALogIsEmpty(t *testing.T) {
+	t.Parallel()
+	j := finish(t, 0, "true | hangwatch kmsg - >empty && echo 'eth0: link up' | hangwatch kmsg - >clean")
+	assert.Contains(t, j.read("empty"), "the log is empty")
+	assert.NotContains(t, j.read("clean"), "the log is empty")
+}
+
 func TestShowRefusesWhatIsNoReport(t *testing.T) {
 	cases(t, map[string][2]string{
 		"missing":   {"true", "no such file"},
@@ -40,6 +64,7 @@ func TestShowRefusesWhatIsNoReport(t *testing.T) {
 		"cut off":   {"hangwatch --json r true; head -c 60 r >bad", "cut off"},
 		"newer":     {`echo '{"schema": 7}' >bad`, "schema 7"},
 		"prose":     {"echo Dear reader >bad", "no JSON report"},
+		"packed":    {"echo Dear reader | gzip >bad", "unpack it"},
 		"directory": {"mkdir bad", "directory"},
 		"cut block": {"hangwatch --embed false 2>&1 | head -n -1 >bad", "line"},
 	}, func(t *testing.T, c [2]string) {
