@@ -6,10 +6,14 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 )
+
+// attachGCPercent lets a small snapshot end before the first collection, which would add a tenth to its time.
+const attachGCPercent = 400
 
 func attach(args []string) (int, error) {
 	f, opts := newFlags(os.Stdout), watch.InspectOptions{Sample: watch.DefaultSample}
@@ -32,6 +36,7 @@ func attach(args []string) (int, error) {
 	if err := checkPaths(opts.KernelLog, opts.GPU.Sysfs); err != nil {
 		return 0, err
 	}
+	debug.SetGCPercent(attachGCPercent)
 	r, err := watch.Inspect(context.Background(), pid, opts)
 	if err != nil {
 		return 0, err

@@ -115,16 +115,16 @@ func run(args []string) (int, error) {
 	if err := f.publisher.Check(ownRank); err != nil {
 		return 0, err
 	}
-	signals := notify()
+	signals := subscribe()
 	hasPeers := ownRank != nil && size != 1
 	var r *report.Report
 	switch {
 	case f.given("repeat") && f.oneRun == "":
-		r, err = runRepeatedly(f, args, signals)
+		r, err = runRepeatedly(f, args, signals.wait())
 	case !hasPeers:
 		r, err = runOnce(f, signals, nil)
 	case !f.detached && f.oneRun == "" && !relay.InForeground():
-		return runDetached(slices.Concat([]string{os.Args[0], "--" + detachedFlag}, args), signals)
+		return runDetached(slices.Concat([]string{os.Args[0], "--" + detachedFlag}, args), signals.wait())
 	default:
 		r, err = runOnce(f, signals, ownRank)
 	}
@@ -138,8 +138,11 @@ func run(args []string) (int, error) {
 }
 
 // newHost lends this whole process to the run. ownRank is set if the command is one of several ranks.
-func newHost(f *runFlags, signals <-chan os.Signal, ownRank *int) *watch.Host {
-	host := &watch.Host{Signals: signals, KeepsReports: f.publisher.Wanted(), Copier: []string{"/proc/self/exe", copyCommand}}
+func newHost(f *runFlags, signals subscription, ownRank *int) *watch.Host {
+	host := &watch.Host{
+		Signals: signals.signals, Subscribed: signals.ready,
+		KeepsReports: f.publisher.Wanted(), Copier: []string{"/proc/self/exe", copyCommand},
+	}
 	if !f.given("heartbeat") {
 		host.Heartbeat = heartbeatAfter
 	}
@@ -165,7 +168,7 @@ func newHost(f *runFlags, signals <-chan os.Signal, ownRank *int) *watch.Host {
 	return host
 }
 
-func runOnce(f *runFlags, signals <-chan os.Signal, ownRank *int) (*report.Report, error) {
+func runOnce(f *runFlags, signals subscription, ownRank *int) (*report.Report, error) {
 	host := newHost(f, signals, ownRank)
 	start := func(path string, argv []string) (*report.Report, error) {
 		cmd := &exec.Cmd{Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}

@@ -17,8 +17,20 @@ import (
 	"github.com/hangwatch/hangwatch/internal/system/threads"
 )
 
-// notify subscribes to the signals that cancel the job or are passed on.
-func notify() <-chan os.Signal {
+// A subscription delivers the signals that cancel the job or are passed on, once ready is closed.
+type subscription struct {
+	signals <-chan os.Signal
+	ready   <-chan struct{}
+}
+
+// wait returns the signals when they are being delivered.
+func (s subscription) wait() <-chan os.Signal {
+	<-s.ready
+	return s.signals
+}
+
+// subscribe returns at once. Go needs two thread switches for each signal, and a run can be prepared meanwhile.
+func subscribe() subscription {
 	inherited.KeepIgnoring()
 	wanted := slices.DeleteFunc([]os.Signal{
 		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGABRT, unix.SIGALRM,
@@ -26,9 +38,13 @@ func notify() <-chan os.Signal {
 	}, signal.Ignored) // the command is to inherit that
 	const room = 256
 	received, signals := make(chan os.Signal, room), make(chan os.Signal, room)
-	signal.Notify(received, wanted...)
-	go dropEchoes(received, signals)
-	return signals
+	ready := make(chan struct{})
+	go func() {
+		signal.Notify(received, wanted...)
+		close(ready)
+		dropEchoes(received, signals)
+	}()
+	return subscription{signals, ready}
 }
 
 // dropEchoes takes cancels that come together for one, as GNU timeout signals both its child and its group.

@@ -110,6 +110,8 @@ func (c *Config) Check() error {
 type Host struct {
 	// Signals delivers those that are to cancel the job or to be passed on.
 	Signals <-chan os.Signal
+	// Subscribed, if set, is closed once Signals gets them all. The command does not start sooner.
+	Subscribed <-chan struct{}
 	// Started, if set, is given the command's pid.
 	Started func(pid int)
 	// CloseStdout, if set, is called when the command has closed its stdout and runs on.

@@ -33,6 +33,7 @@ func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	}
 	o := newObserver(opts.Evidence)
 	defer o.close()
+	o.readKernelLogAhead()
 	o.tree.Root, o.tree.Marker = pid, opts.Marker
 	o.keep = func(p *procpoll.Process) bool {
 		if p.PID == pid || p.PID == os.Getpid() {

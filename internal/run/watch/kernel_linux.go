@@ -8,6 +8,17 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
+// readKernelLogAhead takes in the log's backlog on another processor, while the stacks are taken.
+func (o *observer) readKernelLogAhead() {
+	if o.kernel == nil {
+		return
+	}
+	go func() {
+		defer func() { _ = recover() }() // it must not cost the stacks
+		o.kernel.Poll()
+	}()
+}
+
 func (o *observer) readKernelLog(rep *report.Report) {
 	if o.kernel == nil {
 		return

@@ -141,6 +141,9 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	}
 	r.outputs, r.progress = identifyOutputs(r.relay.Stdout, r.relay.Stderr), r.cfg.Progress
 	cmd.Stdout, cmd.Stderr = r.relay.Stdout, r.relay.Stderr
+	if r.host != nil && r.host.Subscribed != nil {
+		<-r.host.Subscribed
+	}
 	if r.child, err = startChild(cmd); err != nil {
 		r.relay.Abandon()
 		// With a SysProcAttr, os.StartProcess blames the program for a missing folder.

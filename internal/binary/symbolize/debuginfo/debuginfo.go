@@ -20,7 +20,10 @@ import (
 )
 
 // inflateStep is how much is inflated between two looks at the deadline.
-const inflateStep = 1 << 20
+const inflateStep = 128 << 10
+
+// headStart is how much of a section is inflated before it is known how much is needed.
+const headStart = 256 << 10
 
 // A Call is a function, and the place in its source that is being run. Any part may be unknown.
 type Call struct {
@@ -87,6 +90,8 @@ func New(f, supplement *module.File) *Data {
 // innermost first, and then the function. It leaves out the rest when ctx ends.
 // The error describes damage, which the calls have been checked against.
 func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) error {
+	// Every lookup needs the start of these, so another processor begins while the units are found.
+	defer inflateAside(ctx, map[*module.Stream]uint64{d.info: headStart, d.str: headStart})()
 	byUnit := map[uint64][]uint64{}
 	for _, addr := range slices.Sorted(slices.Values(addrs)) {
 		if offset, ok := d.unitFor(ctx, addr); ok {
@@ -143,14 +148,24 @@ func inflate(ctx context.Context, s *module.Stream, size uint64) {
 
 // inflateAhead puts other processors to work on what the units up to an offset will need.
 func (d *Data) inflateAhead(ctx context.Context, offset uint64) (stop func()) {
+	// The linker writes every section in the same order of units, but not in quite the same proportions.
+	const margin = 2
+	share := min(margin*float64(offset)/float64(d.info.Size()+1), 1)
+	sizes := map[*module.Stream]uint64{d.info: offset}
+	for _, s := range [...]*module.Stream{d.abbrev, d.line, d.str, d.ranges, d.rnglists} {
+		sizes[s] = uint64(share * float64(s.Size()))
+	}
+	return inflateAside(ctx, sizes)
+}
+
+// inflateAside inflates each section to its size in the background.
+func inflateAside(ctx context.Context, sizes map[*module.Stream]uint64) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	// The linker writes every section in the same order of units.
-	share := float64(offset) / float64(d.info.Size()+1)
-	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.ranges, d.rnglists} {
+	for s, size := range sizes {
 		wg.Go(func() {
 			// A fault shows again when the section is read.
-			_ = memory.Guard(func() { inflate(ctx, s, uint64(min(share, 1)*float64(s.Size()))) })
+			_ = memory.Guard(func() { inflate(ctx, s, size) })
 		})
 	}
 	return func() {
