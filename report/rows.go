@@ -50,6 +50,9 @@ func rowsOf(t located) []row {
 	if call := slices.IndexFunc(rows, func(r row) bool { return r.frame == nil || r.frame.User }); call > 0 && !crashed && inMPI(rows[call-1].frame) {
 		rows = append(entriesOfLibraries(rows[:call]), rows[call:]...)
 	}
+	if !crashed {
+		rows = foldHashed(foldRuntime(rows))
+	}
 	// What only started the thread is of no interest.
 	outer := len(rows)
 	for outer > 0 && rows[outer-1].frame != nil && !rows[outer-1].isUsers() {
@@ -238,7 +241,7 @@ func entriesOfLibraries(rows []row) (kept []row) {
 			n++
 		}
 		entry := n - 1
-		for entry > 0 && rows[entry].name == "?" {
+		for entry > 0 && (rows[entry].name == "?" || rows[entry].isHashed()) {
 			entry--
 		}
 		r := rows[entry]

@@ -235,7 +235,7 @@ func (s *sharedStack) restingPlace() string {
 	i := slices.IndexFunc(s.Frames, Frame.isPython)
 	if i < 0 {
 		i = slices.IndexFunc(s.Frames, func(f Frame) bool {
-			return f.Function != "" && !f.inLibc() && !strings.HasPrefix(f.Function, "std::") && f.Function[0] != '_'
+			return f.Function != "" && !f.isHashed() && !f.inLibc() && !strings.HasPrefix(f.Function, "std::") && f.Function[0] != '_'
 		})
 	}
 	if i < 0 {
