@@ -146,6 +146,10 @@ func (s *survey) threadWait(st *strand) *report.Wait {
 	} else {
 		wait = s.otherWait(st)
 	}
+	// A manager's locks are taken and released for its clients, so none of its own threads need hold one.
+	if wait != nil && st.scopes[0].place == "multiprocessing.managers.serve_client" {
+		wait.Lost = ""
+	}
 	if s.isIdle(st) {
 		native := *st.Wait
 		wait = cmp.Or(wait, &native)
