@@ -16,6 +16,8 @@ type Process struct {
 	HandlesSignals bool `json:"handles_signals,omitempty"`
 	// IgnoresInterrupt says that it ignores SIGINT, as what a script starts in the background does.
 	IgnoresInterrupt bool `json:"ignores_interrupt,omitempty"`
+	// BlockedSignals names the requests to end, such as "SIGTERM", that were sent to it and that all its threads block.
+	BlockedSignals []string `json:"blocked_signals,omitempty"`
 	// TimerPending says that alarm, setitimer or timer_settime is yet to send it a signal.
 	TimerPending bool `json:"timer_pending,omitempty"`
 	// Collectives holds the latest entries of PyTorch's flight recorder, oldest first.

@@ -26,6 +26,8 @@ type Wait struct {
 	Sending   bool `json:"sending,omitempty"`
 	// Unread counts the bytes that have reached a socket's other end, and that nobody has read there.
 	Unread int `json:"unread,omitempty"`
+	// Unaccepted says that a socket's connection still lies in its listener's queue.
+	Unaccepted bool `json:"unaccepted,omitempty"`
 	// Processes are those at the other end. Any thread of any of them may end the wait.
 	Processes []int `json:"processes,omitempty"`
 	// Outsiders describes those outside the tree that can end it too.
@@ -97,6 +99,8 @@ const (
 	WaitChild     WaitKind = "child"      // a child process's end
 	WaitPipeRead  WaitKind = "pipe-read"  // data or the end of a pipe
 	WaitPipeWrite WaitKind = "pipe-write" // room in a pipe
+	WaitFIFO      WaitKind = "fifo"       // the opening of a FIFO's other end
+	WaitClosed    WaitKind = "closed"     // a descriptor that was closed after the call began
 	WaitFileLock  WaitKind = "file-lock"  // flock or fcntl
 	WaitStdin     WaitKind = "stdin"      // an answer on standard input or the terminal
 	WaitSocket    WaitKind = "socket"     // a peer

@@ -65,6 +65,7 @@ func (t *target) readIdentity() {
 	ownsAlarm, catchesRealTime := catches(unix.SIGALRM) && !shim.Holds(status), status.Caught>>(firstRealTime-1) != 0
 	t.process.HandlesSignals = ownsAlarm || catchesRealTime || catches(unix.SIGTERM, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2)
 	t.process.IgnoresInterrupt = status.Ignored.Has(int(unix.SIGINT))
+	t.process.BlockedSignals = t.blockedSignals(status.SharedPending)
 	t.maySignalItself = catches(unix.SIGCHLD, unix.SIGIO, unix.SIGWINCH)
 	if status.InnerID == 0 || t.dir == procfile.Dir(status.InnerID) {
 		return
@@ -75,6 +76,21 @@ func (t *target) readIdentity() {
 		th.inner = procfile.ReadStatus(t.taskDir(th)).InnerID
 		t.outer[th.inner] = th.TID
 	}
+}
+
+// blockedSignals names the pending requests to end that no thread will take.
+func (t *target) blockedSignals(pending procfile.Signals) (names []string) {
+	for i := 0; i < len(t.threads) && pending != 0; i++ {
+		if th := &t.threads[i]; th.State != "Z" {
+			pending &= procfile.ReadStatus(t.taskDir(th)).Blocked
+		}
+	}
+	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2} {
+		if pending.Has(int(signal)) {
+			names = append(names, unix.SignalName(signal))
+		}
+	}
+	return names
 }
 
 // firstBytes cuts a command line at limit bytes.

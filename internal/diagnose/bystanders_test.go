@@ -54,6 +54,9 @@ func randomTree(chance *rand.Rand) *report.Report {
 				for range chance.IntN(3) {
 					wait.Releasers = append(wait.Releasers, report.Releaser{TID: pid + chance.IntN(count), Evidence: evidence[chance.IntN(len(evidence))]})
 				}
+			case wait.Kind == report.WaitPipeRead || wait.Kind == report.WaitPipeWrite:
+				// Any new thread could serve a pipe of its own process, so these lead to another.
+				wait.Processes = []int{pids[(slices.Index(pids, pid)+1+chance.IntN(2))%len(pids)]}
 			case wait.Kind != report.WaitSleep && wait.Kind != report.WaitSignal:
 				wait.Processes = []int{pids[chance.IntN(len(pids))]}
 			}

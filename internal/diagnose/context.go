@@ -16,7 +16,7 @@ import (
 func (g *graph) noteCandidates(f *finding, end *thread) {
 	const most = 2
 	known := end.traits()
-	hasOwnReason := known.posture >= paused && !known.inMemory && !end.talksToItself()
+	hasOwnReason := known.posture >= paused && !known.inMemory && !end.talksToItself() && !end.callsManager()
 	if end.posture == stuck || hasOwnReason || end.wait.Lost != "" {
 		return
 	}

@@ -189,9 +189,20 @@ func deadlock(cycle []*thread, edges []edge, certainty report.Certainty) finding
 	if len(cycle) == 2 && len(kinds) == 1 && kinds[report.WaitPipeRead] {
 		f.Advice = "each expects the other to write first: flush after each write, and close a pipe that has nothing more to carry"
 	}
+	if readsTwice(cycle) {
+		f.Advice = "a writer that waits for an RWMutex keeps new readers out, so a second RLock waits for the first: do not take the read lock while holding it"
+	}
 	awaitsWork := kinds[report.WaitEvent] || kinds[report.WaitReceive]
 	if awaitsEnd := kinds[report.WaitJoin] || kinds[report.WaitGroup]; len(cycle) == 2 && awaitsEnd && awaitsWork {
 		f.Advice = stopAdvice
 	}
 	return f
+}
+
+// readsTwice reports whether the cycle is a reader and a writer of one Go RWMutex. The writer can wait only for a read lock that the reader has already.
+func readsTwice(cycle []*thread) bool {
+	in := func(function string) bool {
+		return slices.ContainsFunc(cycle, func(t *thread) bool { return calls(t.library(), function) })
+	}
+	return len(cycle) == 2 && cycle[0].sharesResource(cycle[1]) && in("sync.(*RWMutex).RLock") && in("sync.(*RWMutex).Lock")
 }

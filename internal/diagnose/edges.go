@@ -178,6 +178,8 @@ func (g *graph) otherEnds(t *thread) (edges []edge) {
 	for _, pid := range t.wait.Processes {
 		switch p := g.byPID[pid]; {
 		case p == nil || p.lead == nil:
+		case p != t.process && t.callsManager():
+			edges = append(edges, edgesTo(p.managerCulprits(), report.EvidenceServes, paused)...)
 		case p != t.process:
 			if t.mayCrossTo(p) {
 				others = append(others, p)

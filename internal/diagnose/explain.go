@@ -53,21 +53,37 @@ func (g *graph) explainEnd(path []*thread, edges []edge) finding {
 	last := len(path) - 1
 	end := path[last]
 	f := g.describe(end)
+	// A wait for a whole process leads to its lead, which is any thread once the main one has ended.
+	awaitsProcess := last == 0 || slices.Contains(path[last-1].wait.Processes, end.process.PID)
+	outlivesMain := awaitsProcess && end == end.process.lead && end.process.mainHasEnded()
+	undecided := outlivesMain && !end.standsOut()
+	if undecided {
+		f = describeSurvivors(end.process)
+	}
 	f.trail = path
 	var chain []report.Link
 	for i, t := range path[:last] {
 		chain = append(chain, placedLink(t, edges[i]))
 	}
 	f.Chain = append(chain, f.Chain...)
+	if undecided {
+		if last > 0 {
+			f.Chain[last-1] = linkToProcess(path[last-1], edges[last-1])
+		}
+		g.noteBlockedSignals(&f)
+		return f
+	}
 	if f.Kind == report.Blocked && last > 0 {
 		f.Advice = cmp.Or(holderAdvice(path[last-1], edges[last-1]), f.Advice)
 	}
-	if first := path[0]; last == 0 && first.process.mainHasEnded() {
-		f.note(fmt.Sprintf("its main thread has ended, so the process lasts for as long as any other: %s left", counted(len(first.process.members), "is", "are")))
+	if outlivesMain {
+		f.note(fmt.Sprintf("its main thread has ended, so the process lasts for as long as any other: %s left", counted(len(end.process.members), "is", "are")))
 	}
 	if last == 0 || !path[last-1].traits().exclusive || end.traits().inMemory {
 		g.noteCandidates(&f, end)
 	}
+	g.noteAcceptor(&f)
+	g.noteBlockedSignals(&f)
 	return f
 }
 
@@ -201,6 +217,14 @@ func (g *graph) describeSleeper(t *thread) finding {
 		f.Advice, f.Blame = "keep reading its stdout and stderr, or send them to a file", report.BlameUnknown
 	case t.wait.Listening:
 		f.Advice, f.Blame = "nobody connects: find the client that should, or what should stop this server", report.BlameUnknown
+	case t.wait.Unaccepted:
+		f.Advice = "the listener is open, but nobody calls accept: find what its thread does instead"
+		if distantPeer {
+			f.Blame = report.BlameUnknown
+		}
+	case t.callsManager():
+		f.note("it waits for an object of a multiprocessing.Manager, which does not record who should release it")
+		f.Advice = "find the process that should release, set or fill that object: the manager only keeps it"
 	case t.wait.Kind == report.WaitSocket && t.talksToItself() && t.wait.Detail == "":
 		f.note("the socket's other end is open only in this same process")
 		f.Advice = "find the thread that should serve that end; if it was meant for a child, close this process's copy"
@@ -209,7 +233,9 @@ func (g *graph) describeSleeper(t *thread) finding {
 	case t.isForked() && t.stack.openMP.Kind != "":
 		f.Advice = "this process was forked, and an OpenMP team's threads stay behind in the parent: use spawn, or no OpenMP before the fork"
 	case t.wait.Kind == report.WaitPipeRead && t.talksToItself():
-		f.Advice = "the pipe's write end is open in this process alone: close it before waiting for the reader to finish"
+		f.Advice = "the pipe's write end is open in this process alone: find the thread that should write to it, or close it before waiting for the reader to finish"
+	case t.wait.Kind == report.WaitPipeWrite && t.talksToItself():
+		f.Advice = "the pipe's read end is open in this process alone: find the thread that should read it, or close it"
 	case t.traits().forResult && g.allIdle(t.wait.Processes):
 		f.note("every worker of its pool is idle, so the job was lost")
 		f.Advice = "look for a worker that was killed or exited inside the job, or for a result that could not be unpickled"
@@ -250,12 +276,17 @@ func describeLoneDeadlock(t *thread) (finding, bool) {
 		}
 		f.note("not proven: the lock does not say who holds it")
 		return f, true
-	case isPipe && t.talksToItself() && t == t.process.lead:
+	case isPipe && t.talksToItself() && t == t.process.lead && t.isAlone():
 		f := deadlock([]*thread{t}, []edge{{to: t, evidence: report.EvidenceRecorded}}, report.Likely)
 		f.note("not proven: another thread or a signal could still end the wait")
 		return f, true
 	}
 	return finding{}, false
+}
+
+// isAlone reports whether no other thread of t's process could act for it. A task needs a thread to run on.
+func (t *thread) isAlone() bool {
+	return !slices.ContainsFunc(t.process.members, func(o *thread) bool { return o != t && o.state != idle && o.Task == 0 })
 }
 
 // isForked reports whether t is the thread that a fork without an exec has carried into its process.

@@ -138,12 +138,18 @@ func (t *thread) place() string {
 		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Language == "python" && !strings.HasSuffix(f.Function, "wait") })
 	}
 	if i < 0 {
-		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool { return f.Function != "" && f.Function[0] != '_' })
+		i = slices.IndexFunc(t.Frames, func(f report.Frame) bool {
+			return f.Function != "" && f.Function[0] != '_' && !strings.HasPrefix(f.Function, "libcudart_static_")
+		})
 	}
 	if i < 0 || t.Frames[i].Function == "start_thread" { // libc's, below every thread
 		return ""
 	}
 	f := t.Frames[i]
+	opens := t.wait.Kind == report.WaitFIFO || t.wait.Kind == report.WaitFile && strings.HasPrefix(t.Syscall, "open")
+	if opens && isSystem(f) { // the wait's own words say as much
+		return ""
+	}
 	if f.User && f.Line != 0 {
 		return fmt.Sprintf("%s (%s:%d)", f.ShortName(), path.Base(f.File), f.Line)
 	}

@@ -180,7 +180,7 @@ func (g *graph) follow(start *thread) (path []*thread, loop int) {
 // stuckBeside returns a thread that is stuck for its own reasons, in t's process or below it, where t's trail ends for want of a link.
 func (g *graph) stuckBeside(t *thread) *thread {
 	known := t.traits()
-	hasOwnReason := known.posture >= paused && !known.inMemory && !t.wait.Listening && !t.talksToItself()
+	hasOwnReason := known.posture >= paused && !known.inMemory && !t.wait.Listening && !t.talksToItself() && !t.callsManager()
 	if t.posture == stuck || hasOwnReason || len(t.wait.Outsiders) > 0 {
 		return nil
 	}

@@ -99,6 +99,14 @@ var traitsOf = map[report.WaitKind]traits{
 		verb: "waits for room in %s", noun: "a pipe", relation: ", whose read end is open in ", posture: engaged, needsThread: true,
 		cycleAdvice: "read the pipe while its writer runs, not after waiting for it",
 	},
+	report.WaitFIFO: {
+		verb: "waits to open %s", noun: "a FIFO", relation: ", for ", posture: paused, needsThread: true,
+		advice: "opening a FIFO blocks until both ends are open: start the other side first, or find why it never opened it",
+	},
+	report.WaitClosed: {
+		verb: "waits on %s (it has since been closed)", noun: "a descriptor", relation: ", for ", posture: paused,
+		advice: "close does not wake a thread that is blocked on the descriptor: use shutdown on a socket, or close a pipe's other end",
+	},
 	report.WaitStdin: {
 		verb: "waits for an answer on standard input", posture: paused, needsThread: true,
 		advice: "nobody answers in CI: turn the prompt off, or run it with </dev/null",

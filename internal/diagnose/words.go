@@ -80,11 +80,15 @@ func waitText(t, holder *thread) string {
 	case w.Sending:
 		text = "waits for room in " + object
 	}
-	if w.Unread > 0 {
-		text += fmt.Sprintf(" (%s unread at its other end)", counted(w.Unread, "byte lies", "bytes lie"))
-	}
+	var details []string
 	if w.Detail != "" {
-		text += " (" + w.Detail + ")"
+		details = append(details, w.Detail)
+	}
+	if w.Unread > 0 {
+		details = append(details, counted(w.Unread, "byte lies", "bytes lie")+" unread at its other end")
+	}
+	if len(details) > 0 {
+		text += " (" + strings.Join(details, "; ") + ")"
 	}
 	switch {
 	case w.Lost != "":

@@ -1,6 +1,7 @@
 package waits
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -148,6 +149,29 @@ func (s *Scene) OfDescriptor(p *Process, fd int, writes bool) *report.Wait {
 	wait := call{Scene: s, Process: p}.descriptor(w)
 	wait.Confirmed = false // its runtime may have a deadline
 	return wait
+}
+
+// blockedOnDescriptor returns the wait of a thread whose call has a descriptor as its first argument.
+func (c call) blockedOnDescriptor(tid int, way direction) *report.Wait {
+	fd := int(int32(c.Args[0]))
+	if c.wasClosed(tid, fd) {
+		return &report.Wait{Kind: report.WaitClosed, Object: "descriptor " + strconv.Itoa(fd)}
+	}
+	return c.descriptor(fdWait{fd, way})
+}
+
+// wasClosed reports whether the descriptor is gone, or its number given to something else, while the thread is still in the call.
+func (c call) wasClosed(tid, fd int) bool {
+	dir := procfile.Dir(tid)
+	target, err := os.Readlink(dir + "/fd/" + strconv.Itoa(fd))
+	needsSocket := strings.HasPrefix(c.Name, "accept") || strings.HasPrefix(c.Name, "recv")
+	reused := err == nil && needsSocket && !strings.HasPrefix(target, "socket:")
+	if !reused && !errors.Is(err, os.ErrNotExist) {
+		return false
+	}
+	text, _ := procfile.Read(dir + "/syscall")
+	now, ok := procfile.ParseSyscall(text)
+	return ok && !now.Running && now.Args == c.Args
 }
 
 func (c call) descriptor(w fdWait) *report.Wait {

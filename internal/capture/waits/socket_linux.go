@@ -61,7 +61,7 @@ func (c call) socket(target string, way direction) report.Wait {
 		return wait
 	}
 	if s.unaccepted {
-		wait.Detail = "the connection has not been accepted"
+		wait.Unaccepted, wait.Detail = true, "the connection has not been accepted"
 	}
 	if wait.Processes = c.inside().holders(s.peer, anyDescriptor); wait.Processes == nil {
 		for _, pid := range c.outside().holders(s.peer, anyDescriptor) {

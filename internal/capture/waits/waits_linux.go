@@ -105,7 +105,7 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 		}
 	}
 	if way := transfers[c.Name]; way != 0 {
-		return c.descriptor(fdWait{int(int32(arg[0])), way})
+		return c.blockedOnDescriptor(t.TID, way)
 	}
 	switch c.Name {
 	case "futex":
@@ -129,11 +129,11 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 	case "waitid":
 		return c.child(c.waitidTarget())
 	case "accept", "accept4", "connect":
-		return c.descriptor(fdWait{int(int32(arg[0])), reading})
+		return c.blockedOnDescriptor(t.TID, reading)
 	case "open":
-		return c.open(arg[0])
+		return c.open(arg[0], arg[1], t.Wchan)
 	case "openat":
-		return c.open(arg[1])
+		return c.open(arg[1], arg[2], t.Wchan)
 	case "flock", "fcntl":
 		return c.fileLock()
 	case "poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2":
@@ -185,9 +185,18 @@ func (c call) waitidTarget() int {
 }
 
 // open returns the wait of a thread that opens a FIFO, or a file on a stuck mount.
-func (c call) open(path uint64) *report.Wait {
+// It goes by where the kernel sleeps, since a look at the path could stick as well.
+func (c call) open(path, flags uint64, wchan string) *report.Wait {
 	name, _ := c.Memory.CString(path, 4096)
-	return &report.Wait{Kind: report.WaitFile, Object: "the opening of " + name}
+	function, _, _ := strings.Cut(wchan, ".") // a compiler may have added a suffix
+	if function != "wait_for_partner" && function != "fifo_open" && function != "pipe_wait" {
+		return &report.Wait{Kind: report.WaitFile, Object: "the opening of " + name}
+	}
+	missing := "writing"
+	if flags&unix.O_ACCMODE == unix.O_WRONLY {
+		missing = "reading"
+	}
+	return &report.Wait{Kind: report.WaitFIFO, Object: "the FIFO " + name, Detail: "nobody has opened its other end for " + missing}
 }
 
 // under reports whether the call that sleeps holds any of the words: its frames

@@ -67,7 +67,9 @@ type Status struct {
 	// InnerID is the thread's id as it sees it itself, in its own pid namespace.
 	InnerID                           int
 	Pending, Blocked, Ignored, Caught Signals
-	Switches                          uint64
+	// SharedPending was sent to the whole process, and Pending to this thread.
+	SharedPending Signals
+	Switches      uint64
 }
 
 // Signals is a set of signals.
@@ -99,6 +101,8 @@ func ParseStatus(text []byte) Status {
 			status.InnerID = number(value[bytes.LastIndexByte(value, '\t')+1:])
 		case "SigPnd":
 			status.Pending = signals()
+		case "ShdPnd":
+			status.SharedPending = signals()
 		case "SigBlk":
 			status.Blocked = signals()
 		case "SigIgn":

@@ -1,0 +1,75 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/hangwatch/hangwatch/report"
+)
+
+// This file looks into servers that keep a client waiting.
+
+// noteAcceptor says what the thread that should accept a connection on the trail does instead.
+func (g *graph) noteAcceptor(f *finding) {
+	i := slices.IndexFunc(f.trail, func(t *thread) bool { return t.wait.Unaccepted && len(t.wait.Processes) == 1 })
+	if i < 0 || f.Kind != report.Blocked {
+		return
+	}
+	client := f.trail[i]
+	server := g.byPID[client.wait.Processes[0]]
+	if server == nil {
+		return
+	}
+	_, address, _ := strings.Cut(client.wait.Object, " -> ")
+	servesEarlier := func(t *thread) bool { return strings.Contains(t.wait.Object, " "+address+" -> ") }
+	tie, found := "it runs a server's loop, and is not accepting", server.filter((*thread).isAwayFromAccept)
+	if len(found) != 1 {
+		found = server.filter(servesEarlier)
+	}
+	if len(found) != 1 {
+		return
+	}
+	t := found[0]
+	if servesEarlier(t) {
+		tie = "that is an earlier connection to the same port"
+		f.Advice = "if this server takes one connection at a time, close the earlier one first, or serve each in a thread of its own"
+	}
+	if !slices.Contains(f.trail, t) {
+		f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(t)) })
+		f.Notes = slices.Insert(f.Notes, 0, notBlamed(t)+t.doing()+"; "+tie)
+	}
+}
+
+// isAwayFromAccept reports whether t is the loop of a Python server, and has gone into a request.
+func (t *thread) isAwayFromAccept() bool {
+	return callsIn(t.Frames, "/socketserver.py", "_handle_request_noblock")
+}
+
+// callsManager reports whether t waits for the answer to a call through a proxy of a multiprocessing.Manager.
+func (t *thread) callsManager() bool {
+	return t.wait.Kind == report.WaitSocket && callsIn(t.library(), managersFile, "_callmethod")
+}
+
+const managersFile = "/multiprocessing/managers.py"
+
+// managerCulprits returns the threads of a manager's process that may be at fault. One that waits in a lock
+// or a queue only stands in for its client, and nothing says which thread serves which client.
+func (p *process) managerCulprits() []*thread {
+	return p.set("manager", "", func() []*thread {
+		answering := p.filter(func(t *thread) bool {
+			awaitsRequest := t.wait.Kind == report.WaitSocket && !t.stack.ownCode
+			return !awaitsRequest && callsIn(t.Frames, managersFile, "serve_client")
+		})
+		if slices.ContainsFunc(answering, func(t *thread) bool { return !t.stack.ownCode }) {
+			answering = nil
+		}
+		return distinct(append(answering, p.filter(func(t *thread) bool { return t.posture == stuck })...))
+	})
+}
+
+// callsIn reports whether a frame is of that function in that file. Before Python 3.11, a function's name lacks its class.
+func callsIn(frames []report.Frame, file, function string) bool {
+	return slices.ContainsFunc(frames, func(f report.Frame) bool {
+		return strings.HasSuffix(f.Function, function) && strings.HasSuffix(f.File, file)
+	})
+}
