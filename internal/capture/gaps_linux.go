@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,9 +23,8 @@ const exitedMeanwhile = "it exited during the capture"
 
 // DeniedRemedy says how to get the right to read another process's memory.
 func DeniedRemedy() string {
-	scope, _ := procfile.Read("/proc/sys/kernel/yama/ptrace_scope")
-	if scope = bytes.TrimSpace(scope); len(scope) > 0 && string(scope) != "0" {
-		return fmt.Sprintf("Yama's ptrace_scope is %s: run as root, start the command under hangwatch, or set kernel.yama.ptrace_scope=0", scope)
+	if scope := procfile.PtraceScope(); scope != 0 {
+		return fmt.Sprintf("Yama's ptrace_scope is %d: run as root, start the command under hangwatch, or set kernel.yama.ptrace_scope=0", scope)
 	}
 	return "run as the process's user, or as root with --cap-add SYS_PTRACE in a container"
 }

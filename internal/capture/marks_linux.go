@@ -102,7 +102,7 @@ func (m *processMark) readFiles(proc procfs.Proc, outputs Outputs) {
 	m.files = map[string]fileMark{}
 	fds, _ := procfile.Numbers(procfile.Dir(m.PID)+"/fd", maxFiles)
 	for _, fd := range fds {
-		link := descriptor(m.PID, fd)
+		link := procfile.Descriptor(m.PID, fd)
 		path, _ := os.Readlink(link)
 		if fd == 1 {
 			m.onTerminal = startsWithAny(path, "/dev/pts/", "/dev/tty")

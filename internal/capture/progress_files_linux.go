@@ -92,7 +92,7 @@ func withoutOpenFiles(files []writtenFile) []writtenFile {
 	for _, pid := range slices.Backward(pids) { // young ones first
 		fds, _ := procfile.Numbers(procfile.Dir(pid)+"/fd", min(left, maxFiles))
 		for _, fd := range fds {
-			path, _ := os.Readlink(descriptor(pid, fd))
+			path, _ := os.Readlink(procfile.Descriptor(pid, fd))
 			open[path] = true
 		}
 		if left -= len(fds); left <= 0 {

@@ -1,14 +1,11 @@
 package capture
 
 import (
-	"time"
-
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
-
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/capture/waits"
 	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/system/clock"
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -26,10 +23,9 @@ func (t *target) pythonOf(th *thread) *cpython.Thread {
 // readPythonWaits replaces the kernel's account of a wait where Python's objects give a better one.
 func (t *target) readPythonWaits(scene *waits.Scene, mem *memory.Cache) {
 	process := t.waitsProcess(mem)
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	forked, _ := procfile.Forked(t.polled.PID)
 	host := cpython.Host{
-		Threads: map[int]cpython.HostThread{}, Forked: t.isFork(), OwnPIDs: t.outer == nil, Now: time.Duration(now.Nano()),
+		Threads: map[int]cpython.HostThread{}, Forked: forked, OwnPIDs: t.outer == nil, Now: clock.Monotonic(),
 		Descriptor: func(fd int, writing bool) *report.Wait { return scene.OfDescriptor(process, fd, writing) },
 		Peers:      func(fd int) []int { return scene.Peers(process, fd) },
 	}
@@ -57,16 +53,6 @@ func (t *target) readPythonWaits(scene *waits.Scene, mem *memory.Cache) {
 	if t.opts.Locals {
 		t.python.ReadLocals(mem, t.pythonWaits.Tasks)
 	}
-}
-
-func (t *target) isFork() bool {
-	const forkedWithoutExec = 0x40 // PF_FORKNOEXEC
-	process, err := procfs.NewProc(t.polled.PID)
-	if err != nil {
-		return false
-	}
-	stat, err := process.Stat()
-	return err == nil && stat.Flags&forkedWithoutExec != 0
 }
 
 // addTasks adds a thread for each suspended asyncio task.

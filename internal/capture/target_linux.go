@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/lang/cpython"
 	"github.com/hangwatch/hangwatch/internal/lang/goroutine"
 	"github.com/hangwatch/hangwatch/internal/lang/usercode"
+	"github.com/hangwatch/hangwatch/internal/system/clock"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
@@ -96,7 +96,7 @@ func newTargets(sample *procpoll.Sample, opts *Options) (targets []*target, dirs
 
 func newTarget(sample *procpoll.Sample, p *procpoll.Process, opts *Options) *target {
 	t := &target{opts: opts, sample: sample, polled: p}
-	t.process = report.Process{PID: p.PID, PPID: p.PPID, Argv: []string{p.Name}, Age: age(p)}
+	t.process = report.Process{PID: p.PID, PPID: p.PPID, Argv: []string{p.Name}, Age: report.SecondsOf(clock.SinceBoot() - p.Started)}
 	if status := unix.WaitStatus(p.WaitStatus); p.Zombie && status.Signaled() {
 		t.process.Death = &report.Death{Signal: unix.SignalName(status.Signal()), Unreaped: true}
 	} else if p.Zombie {
@@ -144,12 +144,6 @@ func (t *target) gap(source, reason, remedy string) {
 func (t *target) isSelf() bool { return t.polled.PID == os.Getpid() }
 
 func (t *target) taskDir(th *thread) string { return procfile.TaskDir(t.polled.PID, th.TID) }
-
-func age(p *procpoll.Process) report.Seconds {
-	var sinceBoot unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &sinceBoot)
-	return report.SecondsOf(time.Duration(sinceBoot.Nano()) - p.Started)
-}
 
 // A memoryFile is /proc/PID/mem. It is safe for concurrent use.
 type memoryFile struct {

@@ -1,8 +1,6 @@
 package capture
 
 import (
-	"github.com/prometheus/procfs"
-
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/lang/harness"
@@ -23,19 +21,10 @@ func Harnesses(modules *module.Set, tree *procpoll.Sample) (found []Harness) {
 	for _, p := range firstLiving(tree) {
 		peek(modules, p.PID, func(space *module.Space, mem *memory.Cache) {
 			if tests, isHarness := harness.Running(space, mem, procfile.Cmdline(p.PID), procfile.Environ(p.PID)); isHarness {
-				found = append(found, Harness{PID: p.PID, PPID: p.PPID, Tests: tests, Forked: isForked(p.PID)})
+				forked, known := procfile.Forked(p.PID)
+				found = append(found, Harness{PID: p.PID, PPID: p.PPID, Tests: tests, Forked: forked || !known})
 			}
 		})
 	}
 	return found
-}
-
-func isForked(pid int) bool {
-	const forkNoExec = 0x40 // the kernel's PF_FORKNOEXEC
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return true
-	}
-	stat, err := process.Stat()
-	return err != nil || stat.Flags&forkNoExec != 0
 }

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/system/clock"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
@@ -45,9 +44,7 @@ func (t *target) recordsTimer(mem *memory.Cache, record uint64) bool {
 	if pid != anyProcess && !slices.ContainsFunc(t.threads, func(th thread) bool { return uint64(th.inner) == pid }) {
 		return false
 	}
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
-	return end == neverEnds || time.Duration(now.Nano()) < time.Duration(end)*time.Millisecond+underWay
+	return end == neverEnds || clock.Monotonic() < time.Duration(end)*time.Millisecond+underWay
 }
 
 // canSetAlarm is all that can be told without the shim: whether the program has, or imports, a function that sets one.

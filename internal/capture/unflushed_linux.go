@@ -3,7 +3,6 @@ package capture
 import (
 	"os"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -32,14 +31,12 @@ func OutputsOf(tree *procpoll.Sample) Outputs {
 		return outputs
 	}
 	for _, fd := range []int{unix.Stdout, unix.Stderr} {
-		if file, err := os.Stat(descriptor(tree.Processes[0].PID, fd)); err == nil {
+		if file, err := os.Stat(procfile.Descriptor(tree.Processes[0].PID, fd)); err == nil {
 			outputs.Files = append(outputs.Files, file)
 		}
 	}
 	return outputs
 }
-
-func descriptor(pid, fd int) string { return procfile.Dir(pid) + "/fd/" + strconv.Itoa(fd) }
 
 func (o Outputs) include(file os.FileInfo) bool {
 	return slices.ContainsFunc(o.Files, func(watched os.FileInfo) bool { return os.SameFile(watched, file) })
@@ -49,7 +46,7 @@ func (o Outputs) include(file os.FileInfo) bool {
 func (o Outputs) reachedFrom(pid, fd int) bool {
 	const maxHops = 4
 	for range maxHops {
-		file, err := os.Stat(descriptor(pid, fd))
+		file, err := os.Stat(procfile.Descriptor(pid, fd))
 		if err != nil {
 			return false
 		}
@@ -77,7 +74,7 @@ func (o Outputs) forwarderOf(pipe os.FileInfo) (pid int, found bool) {
 		}
 		fds, _ := procfile.Numbers(procfile.Dir(p.PID)+"/fd", maxDescriptors)
 		for _, fd := range fds {
-			if file, err := os.Stat(descriptor(p.PID, fd)); err == nil && os.SameFile(file, pipe) && !isWritable(p.PID, fd) {
+			if file, err := os.Stat(procfile.Descriptor(p.PID, fd)); err == nil && os.SameFile(file, pipe) && !isWritable(p.PID, fd) {
 				return p.PID, true
 			}
 		}
@@ -92,7 +89,7 @@ func forwardsOutput(program string) bool {
 
 // isWritable reads the mode of a descriptor from that of its link.
 func isWritable(pid, fd int) bool {
-	link, err := os.Lstat(descriptor(pid, fd))
+	link, err := os.Lstat(procfile.Descriptor(pid, fd))
 	return err == nil && link.Mode()&0o200 != 0
 }
 

@@ -116,7 +116,7 @@ func (s *dumpSource) findFaults(ctx context.Context, pids []int) bool {
 		dump, err := file.Read(ctx)
 		switch {
 		case err == nil && dump.Faulted():
-			s.faults = append(s.faults, slices.DeleteFunc(dump.Kernels, func(k report.Kernel) bool { return k.Fault == "" })...)
+			s.faults = append(s.faults, dump.FaultedKernels()...)
 			continue
 		case err != nil:
 			s.gaps = append(s.gaps, unreadDump(file, err))

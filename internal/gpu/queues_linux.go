@@ -136,12 +136,11 @@ func dirWithKFD(pid int) (dir string, ok bool) {
 	if _, err := os.Readlink(dir + "/root"); !errors.Is(err, os.ErrNotExist) {
 		return "", false
 	}
-	// Once the main thread has exited, only the other threads' folders lead anywhere.
-	tids, _ := procfile.Numbers(dir+"/task", 2)
-	if len(tids) < 2 {
+	tid, found := procfile.OtherThread(pid)
+	if !found {
 		return "", false
 	}
-	dir = procfile.Dir(tids[0] + tids[1] - pid)
+	dir = procfile.Dir(tid)
 	_, err := os.Stat(dir + "/root/dev/kfd")
 	return dir, err == nil
 }

@@ -35,6 +35,11 @@ func (d *Dump) Faulted() bool {
 	return slices.ContainsFunc(d.Kernels, func(k report.Kernel) bool { return k.Fault != "" })
 }
 
+// FaultedKernels returns the kernels that raised an exception.
+func (d *Dump) FaultedKernels() []report.Kernel {
+	return slices.DeleteFunc(slices.Clone(d.Kernels), func(k report.Kernel) bool { return k.Fault == "" })
+}
+
 // IsELF reports whether a file that starts with head is for [Read] to accept or refuse.
 func IsELF(head []byte) bool { return bytes.HasPrefix(head, []byte(elf.ELFMAG)) }
 

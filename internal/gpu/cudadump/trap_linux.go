@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/gpu/gpuenv"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
@@ -77,7 +78,7 @@ func Arm(environ []string) (*Trap, error) {
 	environ = slices.Clone(environ)
 	for name, value := range added {
 		// What an outer hangwatch has set is shared with its other tests.
-		if own := lookUp(environ, name); own != "" && !strings.Contains(own, folderPrefix) {
+		if own, _ := gpuenv.Lookup(environ, name); own != "" && !strings.Contains(own, folderPrefix) {
 			delete(added, name)
 		} else {
 			environ = append(environ, name+"="+value)
@@ -91,22 +92,15 @@ func Arm(environ []string) (*Trap, error) {
 
 // Armed returns the trap of a tree that already has the driver's variables in environ.
 func Armed(environ []string) *Trap {
-	t := &Trap{pipes: template(lookUp(environ, pipeVariable)), files: template(lookUp(environ, fileVariable)), before: map[string]time.Time{}}
+	pipes, _ := gpuenv.Lookup(environ, pipeVariable)
+	files, _ := gpuenv.Lookup(environ, fileVariable)
+	t := &Trap{pipes: template(pipes), files: template(files), before: map[string]time.Time{}}
 	for _, file := range t.files.find(nil) {
 		if info, err := os.Stat(file.Path); err == nil {
 			t.before[file.Path] = info.ModTime()
 		}
 	}
 	return t
-}
-
-func lookUp(environ []string, name string) string {
-	for _, entry := range slices.Backward(environ) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }
 
 // Close removes what Arm made, with the dumps in it.

@@ -3,7 +3,6 @@
 package gpudebug
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/tool"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -166,8 +166,8 @@ func (d *debugger) inspect(ctx context.Context, pid int, openStdin bool) ([]repo
 }
 
 func isStopped(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	return bytes.Contains(status, []byte("\nState:\tT"))
+	stat, _ := procfile.ReadStat(pid)
+	return stat.State == 'T'
 }
 
 // refusals are what a debugger prints when it goes on without seeing the GPU.

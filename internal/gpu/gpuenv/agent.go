@@ -21,7 +21,7 @@ func AgentEnv(environ []string) (add map[string]string, gap *report.Gap) {
 }
 
 func agentEnv(environ []string, root string) (map[string]string, *report.Gap) {
-	tools, chosen := lookup(environ, "HSA_TOOLS_LIB")
+	tools, chosen := Lookup(environ, "HSA_TOOLS_LIB")
 	if chosen && !strings.Contains(tools, "librocm-debug-agent") {
 		return nil, &report.Gap{
 			Source: "debug_agent",
@@ -52,14 +52,14 @@ func findAgent(environ []string, root string) string {
 		}
 		return dirs
 	}
-	libraryPath, _ := lookup(environ, "LD_LIBRARY_PATH")
+	libraryPath, _ := Lookup(environ, "LD_LIBRARY_PATH")
 	for _, dir := range filepath.SplitList(libraryPath) {
 		if isFile(filepath.Join(dir, agentFile)) {
 			return agentFile
 		}
 	}
 	var dirs []string
-	if rocm, _ := lookup(environ, "ROCM_PATH"); rocm != "" {
+	if rocm, _ := Lookup(environ, "ROCM_PATH"); rocm != "" {
 		dirs = []string{filepath.Join(rocm, "lib"), filepath.Join(rocm, "lib64")}
 	}
 	dirs = append(dirs, under("usr/lib/*-linux-gnu", "usr/lib64", "usr/lib", "lib64", "lib", "usr/local/lib",

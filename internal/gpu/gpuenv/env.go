@@ -73,15 +73,15 @@ func TracingEnv(environ []string) map[string]string {
 func unset(environ []string, settings []setting) map[string]string {
 	add := map[string]string{}
 	for _, s := range settings {
-		if _, set := lookup(environ, s.name); !set {
+		if _, set := Lookup(environ, s.name); !set {
 			add[s.name] = s.value
 		}
 	}
 	return add
 }
 
-// lookup returns a variable's last value, which is the one that os/exec passes on.
-func lookup(environ []string, name string) (string, bool) {
+// Lookup returns a variable's last value, which is the one that os/exec passes on.
+func Lookup(environ []string, name string) (string, bool) {
 	for _, entry := range slices.Backward(environ) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value, true

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +29,7 @@ func (w *watcher) captured() (stdout, stderr string) {
 
 // endOfFile reads one of pytest's temporary files, without moving its position.
 func (w *watcher) endOfFile(fd int) string {
-	path := procfile.Dir(w.PID) + "/fd/" + strconv.Itoa(fd)
+	path := procfile.Descriptor(w.PID, fd)
 	var stat unix.Stat_t
 	// One that has a name is the job's log: the test has turned the capture off.
 	if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink != 0 {

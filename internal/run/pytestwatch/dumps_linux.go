@@ -76,7 +76,7 @@ func (d *dumps) forget(files []cudadump.File) {
 func (d *dumps) faultedKernels(pytest int) (kernels []report.Kernel) {
 	for _, file := range d.fresh(pytest) {
 		if dump, err := file.Read(context.Background()); err == nil {
-			kernels = append(kernels, slices.DeleteFunc(dump.Kernels, func(k report.Kernel) bool { return k.Fault == "" })...)
+			kernels = append(kernels, dump.FaultedKernels()...)
 		}
 	}
 	return kernels

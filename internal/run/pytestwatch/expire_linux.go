@@ -16,6 +16,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/deliver/publish"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
+	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -140,18 +141,15 @@ func say(text string) {
 	if text == "" {
 		return
 	}
-	done := make(chan struct{})
-	go func() {
+	stall.Within(patience, func() error {
 		// Unlike os.Stderr, this file does not end the process when its reader has gone.
-		if fd, err := unix.Dup(unix.Stderr); err == nil {
-			stderr := os.NewFile(uintptr(fd), "stderr")
-			_, _ = stderr.WriteString("\n" + text)
-			_ = stderr.Close()
+		fd, err := unix.Dup(unix.Stderr)
+		if err != nil {
+			return err
 		}
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-time.After(patience):
-	}
+		stderr := os.NewFile(uintptr(fd), "stderr")
+		defer stderr.Close()
+		_, err = stderr.WriteString("\n" + text)
+		return err
+	})
 }

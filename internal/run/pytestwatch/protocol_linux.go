@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/system/clock"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 )
 
@@ -121,8 +122,7 @@ type moment struct {
 
 // precedes reports whether the process came later. /proc gives its start only to the tick.
 func (m moment) precedes(pid int, started time.Duration) bool {
-	const tick = 10 * time.Millisecond
-	boot := m.Boot.Truncate(tick)
+	boot := m.Boot.Truncate(procfile.Tick)
 	if started == boot {
 		return pid > m.PID
 	}
@@ -142,11 +142,8 @@ const nap = 5 * time.Millisecond
 // never is the deadline of a watcher that is not armed.
 const never = time.Duration(1<<63 - 1)
 
-func now() time.Duration {
-	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t)
-	return time.Duration(t.Nano())
-}
+// now reads the clock that the plugin's deadlines are on.
+func now() time.Duration { return clock.Monotonic() }
 
 // A link is the watcher's end of the socket.
 type link struct {

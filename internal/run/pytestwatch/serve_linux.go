@@ -84,7 +84,7 @@ func (w *watcher) greet() error {
 	id := strconv.FormatUint(shim.NewID(), 16)
 	w.marker = variable + "=" + id
 	answer := welcome{PID: os.Getpid(), Environ: map[string]string{variable: id}}
-	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); strings.TrimSpace(string(scope)) == "1" {
+	if procfile.PtraceScope() == 1 {
 		answer.admitUnderYama(os.Environ())
 	}
 	if w.GPUDump {

@@ -4,6 +4,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -93,15 +94,9 @@ func (c *Config) Check() error {
 	if c.Capture == "shim" && c.NoShim {
 		return errors.New("the shim route needs the shim, which is turned off")
 	}
-	if c.Poll == 0 {
-		c.Poll = DefaultPoll
-	}
-	if c.KillAfter == 0 {
-		c.KillAfter = DefaultKillAfter
-	}
-	if c.Signal == 0 {
-		c.Signal = syscall.SIGTERM
-	}
+	c.Poll = cmp.Or(c.Poll, DefaultPoll)
+	c.KillAfter = cmp.Or(c.KillAfter, DefaultKillAfter)
+	c.Signal = cmp.Or(c.Signal, syscall.SIGTERM)
 	return nil
 }
 

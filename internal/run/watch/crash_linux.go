@@ -100,7 +100,7 @@ func (r *run) addDeaths(rep *report.Report) {
 		}
 	}
 	isRoot := func(p report.Process) bool { return p.PID == r.tree.Root }
-	if rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled {
+	if hasEnded(rep) {
 		if !slices.ContainsFunc(rep.Processes, isRoot) {
 			death := &report.Death{Signal: rep.Signal, ExitCode: r.child.status.code, At: rep.Elapsed}
 			if rep.ExitCode == 128+int(unix.SIGKILL) && r.countOOMKills() > r.oomKills {

@@ -65,5 +65,5 @@ func (r *run) buried(rep *report.Report, lines int) bool {
 
 // silentSince returns when the silence that --idle limits began. A command that a paused reader holds up is not silent.
 func (r *run) silentSince() time.Time {
-	return slices.MaxFunc([]time.Time{r.lastOutput(), r.relay.HeldUntil().Add(-r.cfg.Idle)}, time.Time.Compare)
+	return latest(r.lastOutput(), r.relay.HeldUntil().Add(-r.cfg.Idle))
 }

@@ -211,3 +211,8 @@ func (r *run) endTree(ctx context.Context, rep *report.Report, signal unix.Signa
 		r.child.reapOrphans()
 	}
 }
+
+// hasEnded reports whether the command ended without hangwatch's doing.
+func hasEnded(rep *report.Report) bool {
+	return rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled
+}

@@ -233,16 +233,16 @@ func (r *run) addTests(rep *report.Report) {
 	if rep.ExitCode == 0 {
 		return
 	}
-	hasEnded := rep.Outcome == report.OutcomeExited || rep.Outcome == report.OutcomeSignaled
+	ended := hasEnded(rep)
 	// Under another limit the last look may be old, or there may have been none.
-	if atLimit := rep.Limit != nil && rep.Limit.Flag == "--test-timeout"; !atLimit && !hasEnded && rep.Outcome != report.OutcomeInterrupted {
+	if atLimit := rep.Limit != nil && rep.Limit.Flag == "--test-timeout"; !atLimit && !ended && rep.Outcome != report.OutcomeInterrupted {
 		if name, since := r.announcedTest(); name != "" {
 			r.checkAnnounced(name, since)
 		}
 		r.lookAtTests()
 	}
 	rep.Test, _ = r.announcedTest()
-	if hasEnded || rep.Test != "" || len(r.insight.tests) == 0 {
+	if ended || rep.Test != "" || len(r.insight.tests) == 0 {
 		return
 	}
 	if len(r.insight.tests) == 1 || r.cfg.TestTimeout > 0 { // of several that were just found, the stacks must pick

@@ -140,12 +140,12 @@ func readable(id int) (pid int, err error) {
 	if id <= 0 || status.TGID == 0 {
 		return 0, fmt.Errorf("there is no process %d here: check the pid, and that hangwatch runs in the same container", id)
 	}
-	tids, _ := procfile.Numbers(procfile.Dir(status.TGID)+"/task", 2)
-	if status.State == 'Z' && len(tids) <= 1 {
-		return 0, fmt.Errorf("process %d has exited, and waits to be reaped: attach to its parent", id)
-	}
-	if status.State == 'Z' && len(tids) > 1 {
-		id = tids[0] + tids[1] - status.TGID // one that is not the leader
+	if status.State == 'Z' {
+		tid, found := procfile.OtherThread(status.TGID)
+		if !found {
+			return 0, fmt.Errorf("process %d has exited, and waits to be reaped: attach to its parent", id)
+		}
+		id = tid
 	}
 	fd, err := unix.Open(procfile.Dir(id)+"/mem", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if os.IsPermission(err) {

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -115,7 +114,7 @@ func (r *run) doWhatIsDue(ctx context.Context, s *schedule) (wake time.Time, end
 	}
 	if r.cfg.Heartbeat > 0 {
 		quiet := r.lastOutput()
-		if due(slices.MaxFunc([]time.Time{quiet, s.heartbeat}, time.Time.Compare).Add(r.cfg.Heartbeat)) {
+		if due(latest(quiet, s.heartbeat).Add(r.cfg.Heartbeat)) {
 			s.heartbeat = now
 			r.relay.SayBetweenLines(heartbeat(r.poll(), now.Sub(quiet)))
 		}

@@ -5,7 +5,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -38,12 +37,11 @@ func isIgnored(s unix.Signal) bool {
 // shellIgnoresPipe reports whether our parent is a shell that ignores SIGPIPE, as those under GitHub's runner and
 // systemd do. A shell hands that on. Other parents tell nothing: Python and Node ignore it for themselves alone.
 func shellIgnoresPipe() bool {
-	status, _ := procfile.Read(procfile.Dir(os.Getppid()) + "/status")
-	ignored, _ := strconv.ParseUint(procfile.Field(status, "SigIgn"), 16, 64)
-	if !procfile.Signals(ignored).Has(int(unix.SIGPIPE)) {
+	parent := procfile.Dir(os.Getppid())
+	if !procfile.ReadStatus(parent).Ignored.Has(int(unix.SIGPIPE)) {
 		return false
 	}
 	// A script's process is named after the script, so the program is what counts.
-	program, _ := os.Readlink(procfile.Dir(os.Getppid()) + "/exe")
+	program, _ := os.Readlink(parent + "/exe")
 	return slices.Contains([]string{"sh", "bash", "dash", "busybox"}, filepath.Base(program))
 }

@@ -18,6 +18,13 @@ func ReadStat(pid int) (Stat, bool) {
 	}, true
 }
 
+// Forked reports whether a process has run no program since it was forked. ok is false if that cannot be read.
+func Forked(pid int) (forked, ok bool) {
+	const forkNoExec = 0x40 // the kernel's PF_FORKNOEXEC
+	s, ok := read(pid, procfs.Proc.Stat)
+	return s.Flags&forkNoExec != 0, ok
+}
+
 // Cmdline returns the arguments of a process or thread; none if they cannot be read.
 func Cmdline(id int) []string {
 	argv, _ := read(id, procfs.Proc.CmdLine)

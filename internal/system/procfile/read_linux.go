@@ -26,6 +26,19 @@ func Dir(pid int) string {
 // TaskDir returns the folder of one thread of a process.
 func TaskDir(pid, tid int) string { return Dir(pid) + "/task/" + strconv.Itoa(tid) }
 
+// Descriptor returns the link that leads to an open file of a process.
+func Descriptor(pid, fd int) string { return Dir(pid) + "/fd/" + strconv.Itoa(fd) }
+
+// OtherThread returns a thread of the process that is not its leader. Once the leader
+// has exited, only such a thread's folder leads to the process's memory and files.
+func OtherThread(pid int) (tid int, found bool) {
+	tids, _ := Numbers(Dir(pid)+"/task", 2)
+	if i := slices.IndexFunc(tids, func(tid int) bool { return tid != pid }); i >= 0 {
+		return tids[i], true
+	}
+	return 0, false
+}
+
 // Read returns a file's contents.
 func Read(path string) ([]byte, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -114,4 +127,10 @@ func IssuedSince(first, id int) bool {
 		return id >= first || id <= last
 	}
 	return id >= first && id <= last
+}
+
+// PtraceScope returns Yama's setting, which is 0 in a kernel without Yama.
+func PtraceScope() int {
+	text, _ := Read("/proc/sys/kernel/yama/ptrace_scope")
+	return number(text)
 }
