@@ -13,7 +13,7 @@ import (
 func heartbeat(sample *procpoll.Sample, silence time.Duration) string {
 	const most = 4
 	type doing struct{ name, state string }
-	var order []doing
+	var awake, asleep []doing
 	counts := map[doing]int{}
 	for _, p := range sample.Processes {
 		for _, t := range p.Threads {
@@ -24,13 +24,16 @@ func heartbeat(sample *procpoll.Sample, silence time.Duration) string {
 			if t.State == 'D' && t.Wchan != "" {
 				d.state = "D in " + t.Wchan
 			}
-			if counts[d]++; counts[d] == 1 {
-				order = append(order, d)
+			switch counts[d]++; {
+			case counts[d] > 1:
+			case t.State == 'S':
+				asleep = append(asleep, d)
+			default:
+				awake = append(awake, d)
 			}
 		}
 	}
-	asleep := func(d doing) int { return strings.Count(d.state[:1], "S") }
-	slices.SortStableFunc(order, func(a, b doing) int { return asleep(a) - asleep(b) })
+	order := slices.Concat(awake, asleep)
 	var parts []string
 	for _, d := range order[:min(len(order), most)] {
 		parts = append(parts, fmt.Sprintf("%d of %q %s", counts[d], d.name, d.state))
