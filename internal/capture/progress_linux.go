@@ -55,17 +55,17 @@ func Compare(marks []Marks, lines Lines) (advance Advance) {
 		var signs []report.Sign
 		if !c.hasJustStopped(late.processes[pid]) {
 			signs = slices.Concat(c.printing(), c.openFiles())
-			if len(signs) == 0 && searches > 0 && c.mayWriteFiles() {
+			if len(signs) == 0 && lines.Chosen == nil && searches > 0 && c.mayWriteFiles() {
 				signs, searches = c.closedFiles(), searches-1
 			}
 		}
-		for _, sign := range slices.Concat(signs, c.turnover(), c.poolWork()) {
+		if lines.Chosen == nil {
+			signs = slices.Concat(signs, c.turnover(), c.poolWork())
+		}
+		for _, sign := range signs {
 			sign.PID = pid
 			advance.Signs = append(advance.Signs, sign)
 		}
-	}
-	if lines.Chosen != nil {
-		advance.Signs = slices.DeleteFunc(advance.Signs, func(s report.Sign) bool { return !strings.HasPrefix(s.Text, printing) })
 	}
 	order := []report.Trend{report.TrendRising, "", report.TrendCounting, report.TrendWandering}
 	slices.SortStableFunc(advance.Signs, func(a, b report.Sign) int {
@@ -108,7 +108,8 @@ func (c course) printing() []report.Sign {
 			return []report.Sign{{Text: printing + " into stdio's buffer", Trend: trend}}
 		}
 	}
-	if c.last.onTerminal && !c.lines.Watched && rises(c, func(m *processMark) uint64 { return m.io.WChar }) {
+	unseenTerminal := c.last.onTerminal && !c.lines.Watched
+	if unseenTerminal && c.lines.Chosen == nil && rises(c, func(m *processMark) uint64 { return m.io.WChar }) {
 		return []report.Sign{{Text: "writing to the terminal (whether it repeats itself was not seen)"}}
 	}
 	return nil
@@ -138,6 +139,9 @@ func (c course) openFiles() (signs []report.Sign) {
 		_, wasOpen := c.first.files[path]
 		isRead := file.watched && c.lines.Watched
 		if !wasOpen || isRead || c.isGoTestLog(path) || !rises(c, func(m *processMark) int64 { return m.files[path].position }) {
+			continue
+		}
+		if isOutput := file.writable && file.watched; c.lines.Chosen != nil && !isOutput {
 			continue
 		}
 		if !file.writable {

@@ -105,7 +105,8 @@ func (c condition) holds(value int64) bool {
 
 // asksForCompletion tells a wait for other work, whose signal falls to 0, from a wait for a value of the program's.
 func (c condition) asksForCompletion() bool {
-	return c.String() == "== 0" || c.String() == "< 1"
+	isZero, isBelowOne := c.relation == "==" && c.wanted == 0, c.relation == "<" && c.wanted == 1
+	return isZero || isBelowOne
 }
 
 func (c condition) String() string { return fmt.Sprintf("%s %d", c.relation, c.wanted) }

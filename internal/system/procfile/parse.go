@@ -14,10 +14,10 @@ type Stat struct {
 	Name  string
 	State byte
 	PPID  int
-	// TTY is the controlling terminal, or 0; Foreground is the process group that owns it.
-	TTY, Foreground int
-	Threads         int
-	CPU             time.Duration
+	// TTY is the controlling terminal, or 0.
+	TTY     int
+	Threads int
+	CPU     time.Duration
 	// Started is counted from the boot.
 	Started time.Duration
 	// WaitStatus is that of a zombie.
@@ -38,8 +38,6 @@ func ParseStat(text []byte) (Stat, bool) {
 			stat.PPID = number(word)
 		case 7:
 			stat.TTY = number(word)
-		case 8:
-			stat.Foreground = number(word)
 		case 14, 15:
 			stat.CPU += time.Duration(number(word)) * Tick
 		case 20:

@@ -25,7 +25,7 @@ func FuzzStatWithAnyName(f *testing.F) {
 		stat, ok := ParseStat([]byte("9 (" + name + afterName))
 		require.True(t, ok)
 		assert.Equal(t, Stat{
-			Name: name, State: 'S', PPID: 7, TTY: 34816, Foreground: 11, Threads: 3,
+			Name: name, State: 'S', PPID: 7, TTY: 34816, Threads: 3,
 			CPU: 420 * time.Millisecond, Started: 5 * time.Second, WaitStatus: 7 << 8,
 		}, stat)
 	})

@@ -25,11 +25,6 @@ const (
 // Wrap returns a writer whose progress [Guard] sees.
 type Wrap func(io.Writer) io.Writer
 
-// After returns a giveUp for [Guard] that holds once nothing has moved for d.
-func After(d time.Duration) func(time.Duration) bool {
-	return func(still time.Duration) bool { return still > d }
-}
-
 // Guard runs work and returns its error. work passes each writer that may block
 // through watched. Guard returns [ErrStalled], and leaves work running, once
 // giveUp holds for the time since the last piece was written.

@@ -18,7 +18,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 }
 
 func send(w io.Writer, text string, patience time.Duration) error {
-	return Guard(After(patience), func(watched Wrap) error {
+	return Guard(func(still time.Duration) bool { return still > patience }, func(watched Wrap) error {
 		_, err := io.WriteString(watched(w), text)
 		return err
 	})
