@@ -96,15 +96,15 @@ func Explain(path string, err error) report.Gap {
 		err = pathErr.Err
 	}
 	gap := report.Gap{Source: "kernel_log", Reason: fmt.Sprintf("cannot read %s: %v", path, err)}
-	switch missing := errors.Is(err, fs.ErrNotExist); {
+	switch missing, denied := errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission); {
 	case errors.Is(err, errors.ErrUnsupported):
 		gap.Remedy = "run on Linux"
 	case missing && path == devicePath:
 		gap.Remedy = "add --device /dev/kmsg --cap-add SYSLOG to the container"
-	case errors.Is(err, fs.ErrPermission) && (path == devicePath || isKernelDevice(path)):
+	case denied && path == devicePath, denied && isKernelDevice(path):
 		gap.Remedy = "run with CAP_SYSLOG (in a container: --device /dev/kmsg --cap-add SYSLOG), " +
 			"or set the host's sysctl kernel.dmesg_restrict=0"
-	case errors.Is(err, fs.ErrPermission):
+	case denied:
 		gap.Remedy = "let this user read " + path
 	default:
 		gap.Remedy = "give --kmsg the path of the kernel's log device, or of a file or FIFO that receives the log"

@@ -37,7 +37,9 @@ func kernelLog(args []string) (int, error) {
 }
 
 func readKernelLog(path string) (log report.KernelLog, isEmpty bool, err error) {
-	if info, err := os.Stat(path); path == "/dev/kmsg" || err == nil && info.Mode()&fs.ModeCharDevice != 0 {
+	info, err := os.Stat(path)
+	isDevice := err == nil && info.Mode()&fs.ModeCharDevice != 0
+	if isDevice || path == "/dev/kmsg" {
 		follower, err := kmsg.Follow(path)
 		if err != nil {
 			gap := kmsg.Explain(path, err)

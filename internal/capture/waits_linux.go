@@ -27,7 +27,8 @@ func (t *target) readWaits(ctx context.Context, scene *waits.Scene, mem *memory.
 			th.HoldsGIL, p.GILHolder = true, th.TID
 		}
 		var innermost []unwind.Frame
-		if len(th.looks) > 0 && (th.Syscall == "futex" || th.Syscall == "restart_syscall") {
+		mayBeFutex := th.Syscall == "futex" || th.Syscall == "restart_syscall"
+		if mayBeFutex && len(th.looks) > 0 {
 			innermost = th.looks[0].frames[:min(len(th.looks[0].frames), 8)]
 		}
 		index[i] = stacks.add(t.space, innermost)

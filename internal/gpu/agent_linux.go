@@ -46,7 +46,10 @@ func (s *agentSource) ask(ctx context.Context, job Job, rep *report.Report) {
 		}
 	}
 	if !asked {
-		addAgentGap(rep, report.Gap{Reason: "no process had the agent loaded and listening for SIGQUIT", Remedy: "check that the program starts the ROCm runtime, without --disable-linux-signals"})
+		addAgentGap(rep, report.Gap{
+			Reason: "no process had the agent loaded and listening for SIGQUIT",
+			Remedy: "check that the program starts the ROCm runtime, without --disable-linux-signals",
+		})
 		return
 	}
 	awaitSilence(ctx, job.Output)

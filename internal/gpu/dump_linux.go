@@ -94,7 +94,10 @@ func (s *Sources) NewClients() []int {
 // A process that exits right after its fault leaves no dump, so the kernel's log is asked too.
 func (s *Sources) Faulted(ctx context.Context, log func() report.KernelLog) bool {
 	dumps := s.armedDumps()
-	return dumps != nil && (dumps.findFaults(ctx, nil) || slices.ContainsFunc(log().Records, isOwnXid))
+	if dumps == nil {
+		return false
+	}
+	return dumps.findFaults(ctx, nil) || slices.ContainsFunc(log().Records, isOwnXid)
 }
 
 // isOwnXid leaves out Xid 13, which names whichever process was calling the driver. Another Xid follows it, with the right one.

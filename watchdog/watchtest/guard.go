@@ -133,7 +133,8 @@ func (g *guard) inspect() (rep *report.Report, err error) {
 	}
 	silent := func(t report.Thread) bool {
 		inC := slices.ContainsFunc(t.Frames, func(f report.Frame) bool { return f.Function == "runtime.cgocall" })
-		return t.Blamed && t.State == "R" && t.CapturedBy != "shim" && (inC || len(t.Frames) == 0)
+		needsShim := inC || len(t.Frames) == 0
+		return t.Blamed && t.State == "R" && needsShim && t.CapturedBy != "shim"
 	}
 	for range attempts {
 		if rep, err = watch.InspectSelf(context.Background(), opts); err != nil || !slices.ContainsFunc(rep.Processes[0].Threads, silent) {

@@ -64,9 +64,10 @@ func (f *finder) add(l line) {
 		b = &block{rank: l.rank, parts: map[int][]byte{}}
 		f.byID[l.id], f.blocks = b, append(f.blocks, b)
 	}
+	countDiffers := b.count != 0 && b.count != l.count
 	switch {
 	case b.report != nil || b.err != nil:
-	case !l.intact || b.count != 0 && b.count != l.count:
+	case !l.intact || countDiffers:
 		b.broken++
 	case l.version != version:
 		b.count, b.err = l.count, fmt.Errorf("its block has format %s: use a newer hangwatch", l.version)

@@ -58,7 +58,8 @@ func parseLine(text []byte) (l line, ok bool) {
 		return l, false
 	}
 	l = line{version: string(fields[0][len(marker):]), id: string(fields[1]), rank: string(fields[2])}
-	if !isNumber(l.version) || l.rank != noRank && !isNumber(l.rank) {
+	isRank := l.rank == noRank || isNumber(l.rank)
+	if !isNumber(l.version) || !isRank {
 		return l, false
 	}
 	l.index, _ = strconv.Atoi(string(fields[3]))

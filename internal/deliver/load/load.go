@@ -45,7 +45,8 @@ func Files(ctx context.Context, paths []string) (*report.Report, error) {
 		}
 	}
 	result := reports[0]
-	if len(reports) > 1 || len(gaps) > 0 && result.Rank != nil {
+	lostPeers := len(gaps) > 0 && result.Rank != nil
+	if len(reports) > 1 || lostPeers {
 		result = diagnose.Merge(reports)
 	}
 	result.Gaps = append(gaps, result.Gaps...)
@@ -91,7 +92,9 @@ func isJSON(head []byte) bool {
 	// A log may start with a brace too, as those of "go test -json" and Docker do.
 	line, _, whole := bytes.Cut(text, []byte("\n"))
 	isLog := whole && json.Valid(line) && !bytes.Contains(line, []byte(schemaKey))
-	return len(text) == 0 && len(head) < headSize || bytes.HasPrefix(text, []byte("{")) && !isLog
+	isEmpty := len(text) == 0 && len(head) < headSize
+	isObject := bytes.HasPrefix(text, []byte("{")) && !isLog
+	return isEmpty || isObject
 }
 
 func fromJSON(in io.Reader) ([]*report.Report, error) {
@@ -136,7 +139,9 @@ func fromLog(ctx context.Context, log io.Reader) (reports []*report.Report, dama
 		return nil, nil, err
 	}
 	// A wrapped program that armed its own alarm has both; the wrapper saw only its exit.
-	if len(dumps) > 0 && (len(reports) == 0 || len(reports) == 1 && reports[0].Outcome == report.OutcomeExited) {
+	sawOnlyExit := len(reports) == 1 && reports[0].Outcome == report.OutcomeExited
+	dumpsSayMore := len(reports) == 0 || sawOnlyExit
+	if len(dumps) > 0 && dumpsSayMore {
 		reports, err = fromDumps(ctx, dumps)
 	}
 	switch {

@@ -87,7 +87,8 @@ func candidateMappings(space *module.Space) (candidates []*module.Mapping) {
 		size := m.End - m.Start
 		smallAnonymous := isAnonymous(m) && size <= largestAnonymous
 		smallRenderNode := isRenderNode(m) && size <= largestRenderNode
-		if m.Perms[:2] == "rw" && (smallAnonymous || smallRenderNode) {
+		isSmall := smallAnonymous || smallRenderNode
+		if isSmall && m.Perms[:2] == "rw" {
 			candidates = append(candidates, &all[i])
 		}
 	}

@@ -86,8 +86,8 @@ func owns(all []device, d device, path string) bool {
 // merge adds what more says to the device that it is about, or else adds it as a new one.
 func merge(devices []device, more device) []device {
 	i := slices.IndexFunc(devices, func(d device) bool {
-		return d.Address != "" && slot(d.Address) == slot(more.Address) ||
-			slices.ContainsFunc(d.nodes, func(node string) bool { return slices.Contains(more.nodes, node) })
+		sameSlot := d.Address != "" && slot(d.Address) == slot(more.Address)
+		return sameSlot || slices.ContainsFunc(d.nodes, func(node string) bool { return slices.Contains(more.nodes, node) })
 	})
 	if i < 0 {
 		i = slices.IndexFunc(devices, func(d device) bool { return d.Address == "" && more.nodes == nil && d.Vendor == more.Vendor })
@@ -109,7 +109,8 @@ func merge(devices []device, more device) []device {
 	// Sources name the same firmware differently, so their lists are not mixed.
 	listed := hasFirmware(d.Device)
 	for name, version := range more.Firmware {
-		if d.Firmware[name] == "" && (!listed || name == "vbios") {
+		mayAdd := !listed || name == "vbios"
+		if mayAdd && d.Firmware[name] == "" {
 			setFirmware(&d.Device, name, version)
 		}
 	}
@@ -118,8 +119,10 @@ func merge(devices []device, more device) []device {
 
 // hasFirmware reports whether more is known than the video BIOS.
 func hasFirmware(d report.Device) bool {
-	_, vbios := d.Firmware["vbios"]
-	return len(d.Firmware) > 1 || len(d.Firmware) == 1 && !vbios
+	if _, vbios := d.Firmware["vbios"]; vbios {
+		return len(d.Firmware) > 1
+	}
+	return len(d.Firmware) > 0
 }
 
 func setFirmware(d *report.Device, name, version string) {

@@ -33,7 +33,8 @@ func parseNVIDIA(output string) (devices []report.Device) {
 		for i, value := range values {
 			values[i] = known(strings.TrimSpace(value))
 		}
-		if len(values) != 7 && len(values) != 8 || pciAddress(values[0]) == "" {
+		isRow := len(values) == 7 || len(values) == 8
+		if !isRow || pciAddress(values[0]) == "" {
 			continue
 		}
 		d := report.Device{

@@ -33,10 +33,11 @@ func askTools(ctx context.Context, have []device) (found []report.Device, gaps [
 	var wg sync.WaitGroup
 	for i, t := range &vendorTools {
 		needed := slices.ContainsFunc(have, func(d device) bool { return d.Vendor == t.vendor && !complete(d.Device) })
+		worthAsking := needed || len(have) == 0
 		switch _, err := exec.LookPath(t.name); {
 		case err != nil && needed:
 			gaps = append(gaps, gap(fmt.Sprintf("%s is not on PATH, so a part of the %s GPU's state is missing", t.name, t.vendor), t.install))
-		case err == nil && (needed || len(have) == 0):
+		case err == nil && worthAsking:
 			wg.Go(func() { answers[i], errs[i] = t.ask(ctx) })
 		}
 	}

@@ -71,7 +71,9 @@ func Inspect(ctx context.Context, pid int, modules []string) ([]report.Kernel, [
 		if found {
 			installed = append(installed, d)
 		}
-		if d.suits(modules) && (wanted == nil || found && !slices.Contains(installed, wanted)) {
+		replacesMissing := found && !slices.Contains(installed, wanted)
+		isBetter := wanted == nil || replacesMissing
+		if isBetter && d.suits(modules) {
 			wanted = d
 		}
 	}
@@ -154,7 +156,8 @@ func (d *debugger) inspect(ctx context.Context, pid int, openStdin bool) ([]repo
 		Argv: argv, Env: append(os.Environ(), "DEBUGINFOD_URLS=", "LC_ALL=C"), MaxOutput: maxOutput, OpenStdin: openStdin,
 	})
 	// A debugger that died while attaching leaves its SIGSTOP behind, perhaps still pending.
-	if pid > 0 && !wasStopped && (result.TimedOut || result.ExitCode > 128 || isStopped(pid)) {
+	mayHaveStopped := result.TimedOut || result.ExitCode > 128 || isStopped(pid)
+	if pid > 0 && !wasStopped && mayHaveStopped {
 		_ = unix.Kill(pid, unix.SIGCONT)
 	}
 

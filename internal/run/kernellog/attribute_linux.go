@@ -23,19 +23,20 @@ func whose(record report.KernelRecord, rep *report.Report, seen map[int]bool) st
 	const initialNamespace = "pid:[4026531836]"
 	attached := rep.Outcome == report.OutcomeSnapshot
 	named := slices.ContainsFunc(rep.Processes, func(p report.Process) bool {
-		return len(p.Argv) > 0 && strings.HasPrefix(path.Base(p.Argv[0]), record.Process) ||
-			slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.Name == record.Process })
+		byProgram := len(p.Argv) > 0 && strings.HasPrefix(path.Base(p.Argv[0]), record.Process)
+		return byProgram || slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.Name == record.Process })
 	})
 	ours := seen[record.PID] || record.PID == rep.PID || slices.ContainsFunc(rep.Processes, func(p report.Process) bool {
 		return p.PID == record.PID || slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.TID == record.PID })
 	})
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	pidIsCertain := namespace == initialNamespace || named
 	switch {
 	case record.PID == 0 || strings.HasPrefix(record.Process, "kworker"):
 		return ""
 	case record.BeforeStart && !attached:
 		return "other"
-	case ours && (namespace == initialNamespace || named):
+	case ours && pidIsCertain:
 		return "ours"
 	case namespace != initialNamespace: // the log has the host's pids, so only the name can tell
 		if record.Process != "" && !named && len(seen) > 0 {

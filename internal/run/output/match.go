@@ -98,7 +98,8 @@ func (st *Stream) matchLines(p []byte) {
 			s.tests.read(withoutStamp(line), st.lastAt)
 			s.masks.read(line)
 		}
-		if aboutFaults || s.faults.wants(st) && line != "" {
+		continuesFault := line != "" && s.faults.wants(st)
+		if aboutFaults || continuesFault {
 			s.faults.read(st, line, s.since(st.lastAt), false)
 		}
 		p = p[to:]

@@ -67,7 +67,10 @@ func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
 
 // isWord reports whether s has a byte at i that may be part of an identifier.
 func isWord(s string, i int) bool {
-	return 0 <= i && i < len(s) && (isLetter(s[i]) || isDigit(s[i]) || s[i] == '_')
+	if i < 0 || i >= len(s) {
+		return false
+	}
+	return isLetter(s[i]) || isDigit(s[i]) || s[i] == '_'
 }
 
 // digits counts the digits that s starts with.

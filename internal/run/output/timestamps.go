@@ -49,7 +49,8 @@ func withoutStamp(line string) string {
 	}
 	end := 0
 	for i := 1; i < min(len(line), longest); i++ {
-		endsTime := (line[i] == ' ' || line[i] == '\t') && strings.IndexByte("0123456789Z]):", line[i-1]) >= 0
+		isBlank := line[i] == ' ' || line[i] == '\t'
+		endsTime := isBlank && strings.IndexByte("0123456789Z]):", line[i-1]) >= 0
 		if endsTime && strings.Trim(timeless(line[:i]), "[]():") == string(timeMark) {
 			end = i + 1
 		}
@@ -65,8 +66,11 @@ func withoutDay(key []byte) []byte {
 		return rest[:n-1]
 	}
 	before := bytes.TrimRight(rest, "0123456789")
-	switch day, n := len(rest)-len(before), len(before); {
-	case day >= 3 && n > 0 && strings.IndexByte("IWEF", before[n-1]) >= 0 && (n == 1 || !isLetter(before[n-2])):
+	day, n := len(rest)-len(before), len(before)
+	endsInWord := n >= 2 && isLetter(before[n-2])
+	endsInLevel := n > 0 && strings.IndexByte("IWEF", before[n-1]) >= 0 && !endsInWord
+	switch {
+	case day >= 3 && endsInLevel:
 		return before
 	case day == 1 || day == 2:
 		if month, ok := cutName(before, "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec "); ok {
@@ -93,7 +97,7 @@ func timeLength(line string, i int) int {
 		return 0
 	}
 	if n := dateLength(s); n > 0 {
-		if len(s) > n+1 && (s[n] == 'T' || s[n] == '_' || s[n] == '-' || s[n] == ':') {
+		if len(s) > n+1 && strings.IndexByte("T_-:", s[n]) >= 0 {
 			if clock := clockLength(s[n+1:]); clock > 0 {
 				return n + 1 + clock
 			}
@@ -101,8 +105,11 @@ func timeLength(line string, i int) int {
 		return n
 	}
 	// A clock is not the "12:34" of "file.c:12:34".
-	if n := clockLength(s); n > 0 && (i == 0 || line[i-1] != ':' || n >= len("10:00:00")) {
-		return n
+	if n := clockLength(s); n > 0 {
+		isPlace := i > 0 && line[i-1] == ':' && n < len("10:00:00")
+		if !isPlace {
+			return n
+		}
 	}
 	if n := durationLength(s); n > 0 {
 		return n
@@ -121,10 +128,15 @@ func timeLength(line string, i int) int {
 		return 0
 	}
 	before, after := strings.TrimRight(line[:i], " +"), s[n:]
-	if strings.HasSuffix(before, "[") && strings.HasPrefix(after, "]") && (len(before) == 1 || decimals >= 3) {
+	inBrackets := strings.HasSuffix(before, "[") && strings.HasPrefix(after, "]")
+	leadsOrIsPrecise := len(before) == 1 || decimals >= 3
+	if inBrackets && leadsOrIsPrecise {
 		return n
 	}
-	if after = strings.TrimLeft(after, ": "); before == "" && decimals >= 3 && after != "" && (isLetter(after[0]) || after[0] == '[') {
+	if after = strings.TrimLeft(after, ": "); before != "" || decimals < 3 || after == "" {
+		return 0
+	}
+	if isLetter(after[0]) || after[0] == '[' {
 		return n
 	}
 	return 0
@@ -136,7 +148,8 @@ func shaped(s, shape string) int {
 		return 0
 	}
 	for i := range len(shape) {
-		if shape[i] == '9' && !isDigit(s[i]) || shape[i] != '9' && s[i] != shape[i] {
+		fitsDigit := shape[i] == '9' && isDigit(s[i])
+		if !fitsDigit && s[i] != shape[i] {
 			return 0
 		}
 	}
@@ -185,7 +198,9 @@ func durationLength(s string) int {
 	if n == 0 || n == len(s) {
 		return 0
 	}
-	if (s[n] == 'm' || s[n] == 'h') && (n+1 == len(s) || !isLetter(s[n+1])) {
+	isLargeUnit := s[n] == 'm' || s[n] == 'h'
+	wordGoesOn := n+1 < len(s) && isLetter(s[n+1])
+	if isLargeUnit && !wordGoesOn {
 		return n + 1 + durationLength(s[n+1:min(len(s), 32+n)])
 	}
 	if s[n] == ' ' {

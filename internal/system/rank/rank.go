@@ -21,7 +21,9 @@ var launchers = [...]struct{ rank, size string }{
 // Of returns the rank, or nil, and the number of ranks, or 0 if that is not announced.
 func Of(environ []string) (rank *int, size int) {
 	for _, l := range launchers {
-		if n, ok := lookup(environ, l.rank); ok && (l.rank != "SLURM_PROCID" || n != 0 || !inBatchScript(environ)) {
+		n, ok := lookup(environ, l.rank)
+		isBatchDefault := ok && l.rank == "SLURM_PROCID" && n == 0 && inBatchScript(environ)
+		if ok && !isBatchDefault {
 			size, _ = lookup(environ, l.size)
 			return &n, size
 		}

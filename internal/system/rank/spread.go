@@ -22,5 +22,6 @@ func Spread(environ []string, size int) bool {
 
 func meetsOnLoopback(entry string) bool {
 	address, ok := strings.CutPrefix(entry, "MASTER_ADDR=")
-	return ok && (address == "localhost" || address == "::1" || strings.HasPrefix(address, "127."))
+	isLoopback := address == "localhost" || address == "::1" || strings.HasPrefix(address, "127.")
+	return ok && isLoopback
 }
