@@ -7,6 +7,7 @@
 package output
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -28,6 +29,8 @@ type Scanner struct {
 	tests      tests
 	masks      masks
 	chosen     chosen
+	// failure is the first panic in a parser.
+	failure any
 }
 
 // A Summary is what the output has said so far.
@@ -87,6 +90,7 @@ func (st *Stream) Scan(p []byte, now time.Time) {
 	s := st.scanner
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer st.survive()
 	if now.After(s.lastOutput) {
 		s.lastOutput = now
 	}
@@ -106,10 +110,37 @@ func (st *Stream) Scan(p []byte, now time.Time) {
 	}
 }
 
+// survive keeps a parser's panic from ending the watchdog, and with it the command. It forgets
+// what the parser was given, and the running tests, since the end of one may have been in that.
+func (st *Stream) survive() {
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	s := st.scanner
+	if s.failure == nil {
+		s.failure = cause
+	}
+	*st = Stream{scanner: s, lastAt: st.lastAt}
+	s.tests.release()
+	s.tests.update()
+}
+
 // Summary returns what is known so far, unfinished lines included.
-func (s *Scanner) Summary() Summary {
+func (s *Scanner) Summary() (summary Summary) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			cause = s.failure
+		}
+		if cause != nil {
+			summary.Gaps = append(summary.Gaps, report.Gap{
+				Source: "output", Reason: fmt.Sprintf("hangwatch failed to read some of it: %v", cause), Remedy: "report this as a bug in hangwatch",
+			})
+		}
+	}()
 	s.settle()
 
 	// Unfinished lines go into copies, as they will be read again when they end.
@@ -122,7 +153,7 @@ func (s *Scanner) Summary() Summary {
 		}
 	}
 
-	summary := Summary{Tail: tail.lines(), Progress: s.progress()}
+	summary = Summary{Tail: tail.lines(), Progress: s.progress()}
 	if !s.lastOutput.IsZero() {
 		summary.Progress.LastOutput = s.since(s.lastOutput)
 	}
