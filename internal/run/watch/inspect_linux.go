@@ -20,7 +20,17 @@ import (
 )
 
 // Inspect reports on a running tree, which goes on running.
-func Inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report, error) {
+func Inspect(ctx context.Context, pid int, opts InspectOptions) (rep *report.Report, err error) {
+	// The caller may be a test itself, or the only timer that a test has.
+	defer func() {
+		if cause := recover(); cause != nil {
+			rep, err = nil, fmt.Errorf("a bug in hangwatch: %v", cause)
+		}
+	}()
+	return inspect(ctx, pid, opts)
+}
+
+func inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}

@@ -3,11 +3,13 @@ package watch
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hangwatch/hangwatch/internal/capture"
+	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/procpoll"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -22,4 +24,11 @@ func TestCaptureWhenNoPollHasAnswered(t *testing.T) {
 	assert.Empty(t, rep.Processes)
 	require.Len(t, o.gaps, 1)
 	assert.Contains(t, o.gaps[0].Reason, "a read of /proc blocked")
+}
+
+func TestPanicInAnInspectionIsAnError(t *testing.T) {
+	testprog.Start(t, "sleep", "600") // a child, for Keep to be asked about
+	opts := InspectOptions{Keep: func(int, time.Duration) bool { panic("index out of range") }}
+	_, err := Inspect(t.Context(), os.Getpid(), opts)
+	assert.EqualError(t, err, "a bug in hangwatch: index out of range")
 }
