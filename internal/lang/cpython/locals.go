@@ -2,7 +2,6 @@ package cpython
 
 import (
 	"fmt"
-	"hash/fnv"
 	"slices"
 	"strconv"
 	"strings"
@@ -173,36 +172,3 @@ func (r *reader) showContainer(object uint64, typ string, outer bool) string {
 	}
 	return "(" + text + ")"
 }
-
-// PoolItems returns, for each thread that runs a task for a pool, a number that changes when it moves on to another task or item.
-func (in *Interpreter) PoolItems(mem *memory.Cache) map[int]uint64 {
-	r := newReader(mem, in.layout)
-	items := map[int]uint64{}
-	for tid, t := range in.Threads {
-		at := slices.IndexFunc(t.calls, func(c call) bool {
-			return slices.ContainsFunc(poolFiles, func(file string) bool { return strings.HasSuffix(c.shown.File, file) })
-		})
-		if at < 1 {
-			continue
-		}
-		task := r.scopeOf(t.calls[at-1].frame)
-		if plumbingModules[task.module] {
-			continue
-		}
-		// The task's own arguments count only while it does not assign to them.
-		hash := fnv.New64a()
-		for i, value := range task.values {
-			if i < task.arguments && !task.assigned[i] {
-				fmt.Fprint(hash, value, r.show(value, false))
-			}
-		}
-		for _, c := range t.calls[at:min(at+3, len(t.calls))] {
-			pool := r.scopeOf(c.frame)
-			fmt.Fprint(hash, pool.local("work_item"), r.natural(pool.local("job")), r.natural(pool.local("i")), r.natural(r.attribute(pool.local("call_item"), "work_id")))
-		}
-		items[tid] = hash.Sum64()
-	}
-	return items
-}
-
-var poolFiles = []string{"/concurrent/futures/thread.py", "/concurrent/futures/process.py", "/multiprocessing/pool.py"}

@@ -6,9 +6,6 @@ import (
 	"strings"
 )
 
-// SameLine reports whether two lines are equal but for their timestamps and elapsed times.
-func SameLine(a, b string) bool { return a == b || timeless(a) == timeless(b) }
-
 // timeMark stands for a time in a timeless line.
 const timeMark = '\x00'
 

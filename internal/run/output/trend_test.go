@@ -67,6 +67,6 @@ func TestChosenProgress(t *testing.T) {
 }
 
 func TestALongFractionIsNoTimestamp(t *testing.T) {
-	assert.False(t, SameLine("load 0.1700000000000001", "load 0.1700000000000002"))
-	assert.True(t, SameLine("at 1700000000000001", "at 1700000000000002"))
+	assert.False(t, sameLine("load 0.1700000000000001", "load 0.1700000000000002"))
+	assert.True(t, sameLine("at 1700000000000001", "at 1700000000000002"))
 }
