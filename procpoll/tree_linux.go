@@ -83,6 +83,7 @@ func (t Tree) marks(pid int) bool {
 	if t.Marker == "" {
 		return false
 	}
+	// procfs stops after 1 MiB, and the marker comes last.
 	environ, _ := procfile.Read(procfile.Dir(pid) + "/environ")
 	return bytes.Contains(environ, []byte(t.Marker))
 }

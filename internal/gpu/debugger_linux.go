@@ -2,11 +2,10 @@ package gpu
 
 import (
 	"context"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/gpu/gpudebug"
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -22,21 +21,20 @@ func (debuggerSource) ask(ctx context.Context, _ Job, rep *report.Report) {
 	ctx, cancel := context.WithTimeout(ctx, debuggerTime)
 	defer cancel()
 	living := slices.DeleteFunc(slices.Clone(rep.Processes), func(p report.Process) bool { return p.Death != nil })
+	const blamed, usesGPU = 1, 2
+	isRuntime := module.Named("libcuda.", "libamdhip64", "libhsa-runtime")
 	score := func(p report.Process) (n int) {
-		if slices.ContainsFunc(p.Maps, func(m report.Map) bool {
-			name := path.Base(m.Path)
-			return strings.HasPrefix(name, "libcuda.") || strings.HasPrefix(name, "libamdhip64") || strings.HasPrefix(name, "libhsa-runtime")
-		}) {
-			n = 2
+		if slices.ContainsFunc(p.Maps, func(m report.Map) bool { return isRuntime(m.Path) }) {
+			n += usesGPU
 		}
 		if slices.ContainsFunc(p.Threads, func(t report.Thread) bool { return t.Blamed }) {
-			n++
+			n += blamed
 		}
 		return n
 	}
 	slices.SortStableFunc(living, func(a, b report.Process) int { return score(b) - score(a) })
 	for i, p := range living[:min(len(living), most)] {
-		if i > 0 && score(p) < 3 {
+		if i > 0 && score(p) < usesGPU+blamed {
 			break
 		}
 		var modules []string

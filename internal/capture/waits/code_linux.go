@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 )
 
@@ -40,9 +41,8 @@ func (c *code) listing(pc uint64) []unwind.Op {
 
 func (c *code) isShared(pc uint64) bool {
 	m, _ := c.Space.Find(pc)
-	return isLibc(m.Path) || c.isInterpreter(pc) || slices.ContainsFunc([]string{"ld-", "libstdc++", "libc++", "libgomp", "libomp", "[vdso]"}, func(prefix string) bool {
-		return strings.HasPrefix(path.Base(m.Path), prefix)
-	})
+	isRuntime := module.Named("ld-", "libstdc++", "libc++", "libgomp", "libomp", "[vdso]")
+	return isLibc(m.Path) || c.isInterpreter(pc) || isRuntime(m.Path)
 }
 
 func (p *Process) isInterpreter(pc uint64) bool {

@@ -21,8 +21,10 @@ type fileLock struct {
 }
 
 func (l fileLock) conflicts(other fileLock) bool {
-	return (l.kind == "FLOCK") == (other.kind == "FLOCK") && (l.exclusive || other.exclusive) &&
-		l.first <= other.last && other.first <= l.last
+	sameFamily := (l.kind == "FLOCK") == (other.kind == "FLOCK")
+	excludes := l.exclusive || other.exclusive
+	overlaps := l.first <= other.last && other.first <= l.last
+	return sameFamily && excludes && overlaps
 }
 
 // fileLock finds the holders through fdinfo. /proc/locks names only the process

@@ -95,7 +95,8 @@ func (p *Process) pointers(roots []uint64, stack span, frames []span) []uint64 {
 
 func (p *Process) isHeap(address uint64) bool {
 	m, mapped := p.Space.Find(address)
-	return mapped && (m.Path == "" || m.Path == "[heap]") && strings.HasPrefix(m.Perms, "rw")
+	isAnonymous := m.Path == "" || m.Path == "[heap]"
+	return mapped && isAnonymous && strings.HasPrefix(m.Perms, "rw")
 }
 
 // chunkSize returns the bytes that glibc's malloc has handed out at start, or 0 if no such object is in use there.

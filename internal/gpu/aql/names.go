@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"path"
 	"strconv"
 	"strings"
 	"syscall"
@@ -55,8 +54,7 @@ func listCodeObjects(mem safeMemory, debug uint64) (objects []codeObject, err er
 
 // debugAddress finds the head of that list, or returns 0.
 func debugAddress(space *module.Space) uint64 {
-	isRuntime := func(file string) bool { return strings.HasPrefix(path.Base(file), "libhsa-runtime") }
-	isHIP := func(file string) bool { return strings.HasPrefix(path.Base(file), "libamdhip64") }
+	isRuntime, isHIP := module.Named("libhsa-runtime"), module.Named("libamdhip64")
 	// The runtime may be linked statically, into HIP or into the program.
 	for _, m := range append(append(space.Modules(isRuntime), space.Modules(isHIP)...), space.Executable()) {
 		if m == nil {

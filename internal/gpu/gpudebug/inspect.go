@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/tool"
 	"github.com/hangwatch/hangwatch/report"
@@ -104,9 +105,7 @@ func gap(reason, remedy string) []report.Gap {
 }
 
 func (d *debugger) suits(modules []string) bool {
-	return slices.ContainsFunc(modules, func(module string) bool {
-		return slices.ContainsFunc(d.runtimes, func(prefix string) bool { return strings.HasPrefix(filepath.Base(module), prefix) })
-	})
+	return slices.ContainsFunc(modules, module.Named(d.runtimes...))
 }
 
 // Find returns the path by which [Inspect] would run "rocgdb" or "cuda-gdb", or "".

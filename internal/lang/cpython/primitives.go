@@ -126,12 +126,15 @@ func (s *survey) futexWait(st *strand) *report.Wait {
 	top := st.scopes[0]
 	p, object := s.primitiveOf(st)
 	// A timed wait has a new waiter lock each time, which the futex of a moment ago need not match.
-	inCondition := top.place == "threading.wait" && (st.awaited == 0 || st.awaited == top.local("waiter"))
+	inCondition := false
+	if top.place == "threading.wait" {
+		inCondition = st.awaited == 0 || st.awaited == top.local("waiter")
+	}
 	inSharedCondition := top.place == "multiprocessing.synchronize.wait" && s.isSharedSemaphore(st.awaited)
 	switch awaited := s.classOf(st.awaited); {
 	case s.joinWait(st, wait), s.importWait(st, wait):
 	case inCondition && s.futuresWait(st, wait):
-	case object != 0 && (inCondition || inSharedCondition):
+	case object != 0 && inCondition, object != 0 && inSharedCondition:
 		s.primitiveWait(st, wait, p, object)
 	case object != 0 && p.kind == report.WaitSend && s.isSharedSemaphore(st.awaited):
 		s.primitiveWait(st, wait, p, object)

@@ -42,7 +42,8 @@ func readVersion(space *module.Space, python *module.Module, mem *memory.Cache) 
 	whole := true
 	for _, m := range space.Mappings() {
 		own := m.Path == python.Path
-		if !strings.HasPrefix(m.Perms, "rw") || !own && m.Start != end {
+		holdsData := own || m.Start == end // .bss follows, with no path
+		if !holdsData || !strings.HasPrefix(m.Perms, "rw") {
 			continue
 		}
 		if own {

@@ -63,7 +63,8 @@ func (e *effects) scan(sc *scope, uses []use, depth int) {
 		awaitable := e.isAwaitable(receiver)
 		// A variable of a loop holds another object each time. Any dict has a get, though.
 		changes := sc.assigned[u.variable] && awaitable && len(sc.loops) > 0
-		if releases && kind != report.WaitSend && (receiver == 0 || changes) {
+		unknownReceiver := receiver == 0 || changes
+		if releases && kind != report.WaitSend && unknownReceiver {
 			e.loose[kind] = true
 		}
 		switch lock := e.lockIn(receiver); {

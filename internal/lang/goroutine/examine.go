@@ -135,14 +135,20 @@ func (l *linker) liesAhead(s step, f frameView) bool {
 	if len(at) == 0 || len(s.lines) == 0 {
 		return false
 	}
-	return s.lines[0] > at[0] || s.lines[0] == at[0] && f.waits
+	if s.lines[0] == at[0] {
+		return f.waits
+	}
+	return s.lines[0] > at[0]
 }
 
 // wrapsCall reports whether a closure only makes one call, on the first word that it has captured.
 // Go 1.21 names the closures that the compiler makes like any other.
 func (l *linker) wrapsCall(closure *facts, captured uint64) bool {
+	if len(closure.steps) != 1 {
+		return false
+	}
 	byCompiler := strings.Contains(closure.name, ".deferwrap")
-	return len(closure.steps) == 1 && (byCompiler || l.wanted[captured]&closure.steps[0].action != 0)
+	return byCompiler || l.wanted[captured]&closure.steps[0].action != 0
 }
 
 // offerLocks offers the locks that a frame has taken and not released, apart from so many that its deferred calls explain.

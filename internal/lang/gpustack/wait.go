@@ -176,12 +176,16 @@ func linkedInto(f report.Frame, callers []report.Frame) bool {
 
 // isSystem reports whether f is in a library that a runtime waits or spins in, or in no known file.
 func isSystem(f report.Frame) bool {
-	return f.Language == "" && (f.Module == "" && f.Function == "" || strings.HasSuffix(f.Module, "]") ||
+	if f.Language != "" {
+		return false
+	}
+	isUnknown := f.Module == "" && f.Function == ""
+	return isUnknown || strings.HasSuffix(f.Module, "]") ||
 		matchAny([]string{
 			"libc", "libm", "libpthread", "librt", "libdl", "ld", "linux", "libstdc++", "libc++", "libgcc_s", "libdrm*",
 			"libnuma", "libibverbs", "libmlx5", "libfabric", "libuc[pst]", "libmpi*", "libopen", "libpmix", "libLLVM", "libclang",
 			"lib[alt]san", "libtcmalloc*", "libjemalloc",
-		}, fileStem(f.Module)))
+		}, fileStem(f.Module))
 }
 
 // outermostCall returns the kind of the first call on the way in that can wait.
@@ -225,7 +229,8 @@ func showsWait(t report.Thread, inside []report.Frame) bool {
 		}
 		if !isSystem(f) {
 			// NVIDIA's driver names nothing, so a full queue looks like any other work in it.
-			return runtimeOf(f) == cuda && (name == "" || strings.Contains(name, "cudart") || findCall(bareName(f.Function)) != nil)
+			mayBeLaunch := name == "" || strings.Contains(name, "cudart") || findCall(bareName(f.Function)) != nil
+			return runtimeOf(f) == cuda && mayBeLaunch
 		}
 	}
 	return false

@@ -20,7 +20,7 @@ const (
 
 // googleTests finds each field by what it must hold, as offsets differ between versions and C++ libraries.
 func googleTests(space *module.Space, mem *memory.Cache) (tests []Test, isHarness bool) {
-	instance, found := symbol(space, unitTest, named("libgtest", "libgmock"))
+	instance, found := symbol(space, unitTest, module.Named("libgtest", "libgmock"))
 	if !found {
 		return nil, false
 	}

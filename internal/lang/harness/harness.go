@@ -3,9 +3,6 @@
 package harness
 
 import (
-	"path"
-	"strings"
-
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 )
@@ -30,21 +27,10 @@ func Running(space *module.Space, mem *memory.Cache, argv, environ []string) (te
 	if exe.IsGo() {
 		return goTests(space, mem, exe)
 	}
-	if len(space.Modules(named("python", "libpython", "pypy"))) > 0 {
+	if len(space.Modules(module.Named("python", "libpython", "pypy"))) > 0 {
 		return pytestTests(space, mem, argv, environ)
 	}
 	return googleTests(space, mem)
-}
-
-func named(prefixes ...string) func(file string) bool {
-	return func(file string) bool {
-		for _, prefix := range prefixes {
-			if strings.HasPrefix(path.Base(file), prefix) {
-				return true
-			}
-		}
-		return false
-	}
 }
 
 // symbol looks in the program first, since a copy relocation moves a library's variable there.

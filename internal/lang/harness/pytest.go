@@ -14,8 +14,8 @@ const currentTest = "PYTEST_CURRENT_TEST="
 // pytestTests reads libc's environment, as /proc shows only the one from the start.
 func pytestTests(space *module.Space, mem *memory.Cache, argv, inherited []string) (tests []Test, isHarness bool) {
 	const maxVariables = 1 << 13
-	isHarness = slices.ContainsFunc(argv, named("pytest", "py.test"))
-	variable, found := symbol(space, "__environ", named("libc.", "libc-2.", "ld-musl-"))
+	isHarness = slices.ContainsFunc(argv, module.Named("pytest", "py.test"))
+	variable, found := symbol(space, "__environ", module.Named("libc.", "libc-2.", "ld-musl-"))
 	if !found {
 		return nil, false
 	}

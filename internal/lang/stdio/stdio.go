@@ -5,9 +5,6 @@ package stdio
 import (
 	"cmp"
 	"encoding/binary"
-	"path"
-	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
@@ -25,7 +22,7 @@ const maxBuffer = 1 << 30
 // and gfortran's and Perl's standard output, in that order. A stream that fails a check, or whose descriptor is not wanted, adds nothing.
 func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool) string {
 	// The program comes first: a copy relocation moves a library's variable there.
-	modules := append([]*module.Module{space.Executable()}, space.Modules(named("libc.", "libc-2.", "ld-musl-", "libstdc++."))...)
+	modules := append([]*module.Module{space.Executable()}, space.Modules(module.Named("libc.", "libc-2.", "ld-musl-", "libstdc++."))...)
 	var text []byte
 	add := func(s span, usualFD int) {
 		if s.end > s.start && wanted(cmp.Or(s.fd, usualFD)) {
@@ -56,12 +53,12 @@ func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool)
 			}
 		}
 	}
-	for _, library := range space.Modules(named("libgfortran")) {
+	for _, library := range space.Modules(module.Named("libgfortran")) {
 		if s, ok := fortranOutput(mem, library); ok {
 			add(s, 1)
 		}
 	}
-	for _, perl := range space.Modules(named("perl", "libperl.")) {
+	for _, perl := range space.Modules(module.Named("perl", "libperl.")) {
 		if s, ok := perlOutput(mem, perl); ok {
 			add(s, 1)
 		}
@@ -79,12 +76,6 @@ func Last(text []byte, length int) string {
 		text = text[1:]
 	}
 	return string(text)
-}
-
-func named(prefixes ...string) func(file string) bool {
-	return func(file string) bool {
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path.Base(file), prefix) })
-	}
 }
 
 // A span is the part of a buffer that has not been written.
