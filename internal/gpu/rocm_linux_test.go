@@ -33,9 +33,7 @@ func forEachHIP(t *testing.T, source string, test func(*testing.T, rig)) {
 	if len(prefixes) == 0 {
 		testprog.Missing(t, "HANGWATCH_TEST_HIPS names no HIP runtime")
 	}
-	if os.Getenv("HANGWATCH_TEST_ALL") == "" {
-		prefixes = prefixes[:1]
-	}
+	prefixes = testprog.Sweep(1, prefixes...)
 	dir := testprog.Dir(t)
 	standin, object := filepath.Join(dir, "standin"), filepath.Join(dir, "program.o")
 	testprog.Run(t, "standin/build.sh", dir)

@@ -62,12 +62,15 @@ func Strict(t testing.TB) string {
 }
 
 // Shared is [Build] for a C or C++ program that many tests run: it is built
-// once, with the flags of the first call.
+// once, with the flags of the first call, and once more as a library if they start with -shared.
 func Shared(t testing.TB, source string, flags ...string) string {
 	t.Helper()
 	source, err := filepath.Abs(source)
 	require.NoError(t, err)
 	name, extension, _ := strings.Cut(filepath.Base(source), ".")
+	if len(flags) > 0 && flags[0] == "-shared" {
+		name += ".so"
+	}
 	compiler := "gcc"
 	if extension == "cpp" {
 		compiler = "g++"

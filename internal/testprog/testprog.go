@@ -15,11 +15,30 @@ import (
 // Patience bounds every wait for an event. It is reached only when a test fails.
 const Patience = time.Minute
 
+// All reports whether HANGWATCH_TEST_ALL is set, as in CI, where long sweeps run in full.
+func All() bool { return os.Getenv("HANGWATCH_TEST_ALL") != "" }
+
+// Sweep returns the first few cases of a slow sweep, or with [All] every one.
+func Sweep[T any](few int, cases ...T) []T {
+	if All() {
+		return cases
+	}
+	return cases[:min(few, len(cases))]
+}
+
+// Rounds returns how many rounds a random sweep makes: full with [All], and else a tenth.
+func Rounds(full int) int {
+	if All() {
+		return full
+	}
+	return full / 10
+}
+
 // Missing skips the test for lack of a tool or right. With HANGWATCH_TEST_ALL
 // set, as in CI, it fails the test instead.
 func Missing(t testing.TB, reason string) {
 	t.Helper()
-	if os.Getenv("HANGWATCH_TEST_ALL") != "" {
+	if All() {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)

@@ -152,7 +152,8 @@ func TestHoldOutlastsClose(t *testing.T) {
 }
 
 func TestGoFunctionsSurviveStripping(t *testing.T) {
-	for _, flags := range [][]string{{}, {"-buildmode=pie"}, {"-buildmode=pie", "-ldflags=-linkmode=external"}} {
+	builds := [][]string{{}, {"-buildmode=pie"}, {"-buildmode=pie", "-ldflags=-linkmode=external"}}
+	for _, flags := range testprog.Sweep(1, builds...) { // PIE compiles the standard library anew
 		exe := testprog.Build(t, "testdata/nested.go", flags...)
 		_, whole := moduletest.Load(t, exe)
 		want, _, ok := whole.Symbol("main.outer")

@@ -122,8 +122,8 @@ func compareWithAddr2line(t *testing.T, path string, count int) {
 }
 
 func TestMatchesAddr2line(t *testing.T) {
-	compareWithAddr2line(t, moduletest.Library(t, "gcc", "libc.so.6"), 300)
-	compareWithAddr2line(t, moduletest.Library(t, "g++", "libstdc++.so.6"), 100)
+	compareWithAddr2line(t, moduletest.Library(t, "gcc", "libc.so.6"), testprog.Rounds(300))
+	compareWithAddr2line(t, moduletest.Library(t, "g++", "libstdc++.so.6"), testprog.Rounds(100))
 	for _, path := range moduletest.ExtraLibraries() {
 		compareWithAddr2line(t, path, 1<<30)
 	}

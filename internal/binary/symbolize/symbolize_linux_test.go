@@ -224,7 +224,7 @@ func FuzzDamagedFile(f *testing.F) {
 		specimens = append(specimens, specimen{data, moduletest.CodeOf(f, exe), sections})
 	}
 	random := rand.New(rand.NewPCG(1, 1))
-	for i := range 120 {
+	for i := range max(testprog.Rounds(120), 30) {
 		f.Add(uint8(i), uint8(i/3), random.Uint64(), []byte{0xff, 0, 0x80, byte(i)})
 	}
 	f.Fuzz(func(t *testing.T, which, section uint8, seed uint64, patch []byte) {

@@ -193,7 +193,7 @@ func TestOpcodeTablesAreThoseOfPython(t *testing.T) {
 
 func TestDamagedObjectsGiveBoundedWaits(t *testing.T) {
 	seeds := uint64(2)
-	if os.Getenv("HANGWATCH_TEST_ALL") != "" {
+	if testprog.All() {
 		seeds = 16
 	}
 	forEachPython(t, func(t *testing.T, python string) {

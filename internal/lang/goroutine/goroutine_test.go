@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -166,15 +167,19 @@ func parseTraceback(text string) map[int]traced {
 
 func TestGoroutinesAreThoseOfTheRuntimesTraceback(t *testing.T) {
 	forEachGo(t, func(t *testing.T, toolchain string) {
-		for name, flags := range map[string][]string{
-			"plain":    nil,
-			"stripped": {"-ldflags=-s -w"},
-			"PIE":      {"-ldflags=-s -w", "-buildmode=pie"},
-			"external": {"-ldflags=-s -w -linkmode=external", "-buildmode=pie"},
-		} {
-			t.Run(name, func(t *testing.T) {
+		type variant struct {
+			name  string
+			flags []string
+		}
+		for _, v := range testprog.Sweep(2, []variant{ // PIE compiles the standard library anew
+			{"plain", nil},
+			{"stripped", []string{"-ldflags=-s -w"}},
+			{"PIE", []string{"-ldflags=-s -w", "-buildmode=pie"}},
+			{"external", []string{"-ldflags=-s -w -linkmode=external", "-buildmode=pie"}},
+		}...) {
+			t.Run(v.name, func(t *testing.T) {
 				t.Parallel()
-				checkParked(t, start(t, build(t, toolchain, "parked", nil, flags...)))
+				checkParked(t, start(t, build(t, toolchain, "parked", nil, v.flags...)))
 			})
 		}
 	})
@@ -310,6 +315,9 @@ func TestUnreadableRuntimeNamesTheVersion(t *testing.T) {
 
 func TestReferencesOnBothMachines(t *testing.T) {
 	for _, arch := range []string{"amd64", "arm64"} {
+		if arch != runtime.GOARCH && !testprog.All() {
+			continue // it compiles the standard library anew
+		}
 		file, err := elf.Open(build(t, "go", "busy", []string{"GOARCH=" + arch, "CGO_ENABLED=0"}))
 		require.NoError(t, err)
 		defer file.Close()
