@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -112,7 +113,8 @@ func reorder[T any](list []T) func(i, j int) {
 
 func TestBystandersChangeNoVerdict(t *testing.T) {
 	kinds := map[report.Kind]int{}
-	for seed := range uint64(6000) {
+	trees := testprog.Rounds(6000)
+	for seed := range uint64(trees) {
 		alone := randomTree(rand.New(rand.NewPCG(seed, 0)))
 		chance := rand.New(rand.NewPCG(seed, 0))
 		crowded := randomTree(chance)
@@ -127,7 +129,7 @@ func TestBystandersChangeNoVerdict(t *testing.T) {
 		}
 	}
 	for _, kind := range []report.Kind{report.Blocked, report.Deadlock, report.Spin} {
-		assert.Greater(t, kinds[kind], 300, "too few trees end in %s to prove anything", kind)
+		assert.Greater(t, kinds[kind], trees/20, "too few trees end in %s to prove anything", kind)
 	}
 }
 

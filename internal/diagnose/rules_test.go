@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -173,7 +174,7 @@ func TestAnyWaitGraph(t *testing.T) {
 	}
 	chance := rand.New(rand.NewPCG(1, 2))
 	pid := func() int { return []int{10, 13, 16, 99}[chance.IntN(4)] }
-	for range 20000 {
+	for range testprog.Rounds(20000) {
 		r := timedOut()
 		r.Processes = nil
 		byTID := map[int]report.Thread{}

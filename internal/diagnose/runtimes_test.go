@@ -28,17 +28,22 @@ func TestCppPrimitives(t *testing.T) {
 		{"upgrade", report.Deadlock, report.Likely, "upgrade", "holds it already", 1},
 		{"once-twice", report.Deadlock, report.Likely, "retry_connect", "begun by itself", 1},
 	}
-	t.Run("libstdc++", func(t *testing.T) {
-		guard := hang{"guard-twice", report.Deadlock, report.Likely, "load_plugin", "begun by itself", 1} // libc++ aborts instead
-		checkHangs(t, []string{testprog.Build(t, "testdata/primitives.cpp", "-std=c++20")}, append([]hang{guard}, hangs...))
-	})
-	t.Run("unoptimized", func(t *testing.T) {
-		checkHangs(t, []string{testprog.Build(t, "testdata/primitives.cpp", "-std=c++20", "-O0")}, hangs)
-	})
-	t.Run("libc++", func(t *testing.T) {
-		needs(t, "libc++", "/usr/lib/llvm-*/lib/libc++.so")
-		checkHangs(t, []string{testprog.BuildWith(t, "clang++", "testdata/primitives.cpp", "-std=c++20", "-stdlib=libc++")}, hangs)
-	})
+	// Each build takes seconds.
+	for _, build := range testprog.Sweep(1, "libstdc++", "unoptimized", "libc++") {
+		t.Run(build, func(t *testing.T) {
+			const source = "testdata/primitives.cpp"
+			switch build {
+			case "libstdc++":
+				guard := hang{"guard-twice", report.Deadlock, report.Likely, "load_plugin", "begun by itself", 1} // libc++ aborts instead
+				checkHangs(t, []string{testprog.Build(t, source, "-std=c++20")}, append([]hang{guard}, hangs...))
+			case "unoptimized":
+				checkHangs(t, []string{testprog.Build(t, source, "-std=c++20", "-O0")}, hangs)
+			case "libc++":
+				needs(t, "libc++", "/usr/lib/llvm-*/lib/libc++.so")
+				checkHangs(t, []string{testprog.BuildWith(t, "clang++", source, "-std=c++20", "-stdlib=libc++")}, hangs)
+			}
+		})
+	}
 }
 
 func TestOpenMP(t *testing.T) {
@@ -58,7 +63,7 @@ func TestOpenMP(t *testing.T) {
 	t.Run("libomp", func(t *testing.T) {
 		needs(t, "libomp", "/usr/lib/llvm-*/lib/libomp.so")
 		relock := hang{"lock-twice", report.Spin, "", "add_twice", "holds it already", team + 1}
-		checkHangs(t, []string{testprog.BuildWith(t, "clang", "testdata/openmp.c", "-fopenmp")}, append([]hang{relock}, hangs...))
+		checkHangs(t, []string{testprog.BuildWith(t, "clang", "testdata/openmp.c", "-fopenmp")}, append([]hang{relock}, testprog.Sweep(1, hangs...)...))
 	})
 }
 

@@ -104,7 +104,8 @@ def failed_task() -> None:
 def framework_worker() -> None:
     """As in Dask, a worker's first thread runs an event loop with none of the user's code, and another runs the task."""
     os.register_at_fork(after_in_child=lambda: concurrent.futures.ThreadPoolExecutor().submit(stall, 2))
-    worker = FORK.Process(target=asyncio.run, args=[asyncio.sleep(3600)])
+    idle = asyncio.sleep(3600)  # kept, or the parent would warn that it never awaited it
+    worker = FORK.Process(target=asyncio.run, args=[idle])
     worker.start()
     worker.join()
 
