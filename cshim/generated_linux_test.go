@@ -28,7 +28,7 @@ func TestGeneratedPrograms(t *testing.T) {
 	t.Parallel()
 	count, err := strconv.Atoi(cmp.Or(os.Getenv("HANGWATCH_TEST_PROGRAMS"), "60"))
 	require.NoError(t, err)
-	exe, hangwatch := testprog.Build(t, "testdata/steps.c", "-O1"), command(t)
+	exe, hangwatch := testprog.Build(t, "testdata/steps.c", "-O1"), testprog.Hangwatch(t)
 	for seed := range count {
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			t.Parallel()

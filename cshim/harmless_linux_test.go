@@ -20,13 +20,13 @@ func TestShimNeedsNoLoaderLock(t *testing.T) {
 	t.Parallel()
 	plugin := testprog.Build(t, harmless, "-DPLUGIN", "-shared", "-fPIC", bindNow)
 	loader := testprog.Build(t, harmless, "-DLOADER="+strconv.Quote(plugin), "-Wno-unused-function", "-shared", "-fPIC")
-	assertInvisible(t, testprog.Build(t, harmless), plugin)
+	assertInvisible(t, testprog.Shared(t, harmless), plugin)
 	assertInvisible(t, testprog.Build(t, harmless, "-Wl,--no-as-needed", loader), "at-start")
 }
 
 func TestShimCallsTheNextPreloadedLibrary(t *testing.T) {
 	t.Parallel()
-	exe := testprog.Build(t, "testdata/steps.c")
+	exe := testprog.Shared(t, "testdata/steps.c")
 	for _, style := range []string{"gnu", "sysv"} {
 		library := testprog.Build(t, "testdata/own_raise.c", "-shared", "-fPIC", "-Wl,--hash-style="+style)
 		end := wrapped(t, "sh", "-c", `LD_PRELOAD="$LD_PRELOAD:$1" exec "$0" raise 15`, exe, library)
@@ -36,12 +36,12 @@ func TestShimCallsTheNextPreloadedLibrary(t *testing.T) {
 
 func TestExecPassesItsArgumentsOn(t *testing.T) {
 	t.Parallel()
-	assert.Equal(t, ending{stdout: "7 this\n"}, wrapped(t, testprog.Build(t, harmless), "execl"))
+	assert.Equal(t, ending{stdout: "7 this\n"}, wrapped(t, testprog.Shared(t, harmless), "execl"))
 }
 
 func TestSignalStacksCostTheProgramNothing(t *testing.T) {
 	t.Parallel()
-	exe := testprog.Build(t, harmless)
+	exe := testprog.Shared(t, harmless)
 	for _, how := range []string{"deep-handler", "stacks-are-freed", "locked", "limited"} {
 		t.Run(how, func(t *testing.T) { assertInvisible(t, exe, how) })
 	}
@@ -49,7 +49,7 @@ func TestSignalStacksCostTheProgramNothing(t *testing.T) {
 
 func TestSignalKillsAsItWouldUnwrapped(t *testing.T) {
 	t.Parallel()
-	exe := testprog.Build(t, harmless)
+	exe := testprog.Shared(t, harmless)
 	for how, signal := range map[string]unix.Signal{
 		"sandboxed": unix.SIGABRT, "alarm-from-thread": unix.SIGALRM, "alarm-in-vfork": unix.SIGALRM,
 		"exit-from-crowd": unix.SIGSEGV,
@@ -99,7 +99,7 @@ func TestThreadsBesideACrashKeepTheirStacksAndWaits(t *testing.T) {
 
 func TestProgramOverwrittenAfterItsCrashIsNotNamed(t *testing.T) {
 	t.Parallel()
-	crash, other := testprog.Build(t, "testdata/crash.c"), testprog.Build(t, "testdata/steps.c")
+	crash, other := testprog.Build(t, "testdata/crash.c"), testprog.Shared(t, "testdata/steps.c")
 	_, r := reported(t, "", "sh", "-c", `"$0" segv; cat "$1" >"$0"; exit 139`, crash, other)
 	require.Len(t, r.Processes, 2)
 	frames := r.Processes[1].Threads[0].Frames
@@ -111,6 +111,6 @@ func TestProgramOverwrittenAfterItsCrashIsNotNamed(t *testing.T) {
 // Were the abort held for its stacks, the KILL would come first.
 func TestLimitsSignalMayDumpCore(t *testing.T) {
 	t.Parallel()
-	end := run(t, command(t), "--timeout", "1s", "--signal", "ABRT", "--kill-after", "4s", "--", "sh", "-c", "trap : ABRT; sleep 1000; echo $?")
+	end := run(t, testprog.Hangwatch(t), "--timeout", "1s", "--signal", "ABRT", "--kill-after", "4s", "--", "sh", "-c", "trap : ABRT; sleep 1000; echo $?")
 	assert.Equal(t, "134\n", end.stdout)
 }

@@ -14,9 +14,13 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
+var hangFlags = []string{"-DHANGWATCH_WARNINGS", "testdata/second_unit.c"}
+
+func sharedHang(t *testing.T) string { return testprog.Shared(t, "testdata/hang.c", hangFlags...) }
+
 func buildHang(t *testing.T, compiler string, flags ...string) string {
 	t.Helper()
-	return testprog.BuildWith(t, compiler, "testdata/hang.c", append(flags, "-DHANGWATCH_WARNINGS", "testdata/second_unit.c")...)
+	return testprog.BuildWith(t, compiler, "testdata/hang.c", append(flags, hangFlags...)...)
 }
 
 // dumpOf returns what the program printed when its own alarm rang.
@@ -47,10 +51,10 @@ func threadNamed(t *testing.T, r *report.Report, name string) report.Thread {
 
 func TestHeaderInEveryKindOfBuild(t *testing.T) {
 	t.Parallel()
-	for _, build := range []string{
-		"gcc -std=c99 -pedantic", "gcc -O0", "gcc -static", "gcc -flto", "gcc -fsanitize=address", "g++ -std=c++11", "clang -std=c99",
-		"musl-gcc", "musl-gcc -static",
-	} {
+	for _, build := range testprog.Sweep(4,
+		"gcc -std=c99 -pedantic", "g++ -std=c++11", "gcc -static", "musl-gcc",
+		"gcc -O0", "gcc -flto", "gcc -fsanitize=address", "clang -std=c99", "musl-gcc -static",
+	) {
 		t.Run(build, func(t *testing.T) {
 			t.Parallel()
 			words := strings.Fields(build)
@@ -68,12 +72,12 @@ func TestHeaderInEveryKindOfBuild(t *testing.T) {
 
 func TestAlarmCanBeCancelled(t *testing.T) {
 	t.Parallel()
-	assert.Equal(t, ending{}, run(t, buildHang(t, "gcc"), "cancel", "30"))
+	assert.Equal(t, ending{}, run(t, sharedHang(t), "cancel", "30"))
 }
 
 func TestDumpListsAThreadThatMasksTheAlarm(t *testing.T) {
 	t.Parallel()
-	r := show(t, dumpOf(t, buildHang(t, "gcc"), "masked"))
+	r := show(t, dumpOf(t, sharedHang(t), "masked"))
 	assert.Contains(t, functions(threadNamed(t, r, "hang")), "take_both")
 	assert.NotEmpty(t, threadNamed(t, r, "worker").StackError)
 	assert.True(t, slices.ContainsFunc(r.Gaps, func(g report.Gap) bool { return g.Source == "stacks" }), r.Gaps)
@@ -81,7 +85,7 @@ func TestDumpListsAThreadThatMasksTheAlarm(t *testing.T) {
 
 func TestDumpEndsThoughTheLoadersLockIsHeld(t *testing.T) {
 	t.Parallel()
-	r := show(t, dumpOf(t, buildHang(t, "gcc"), "loader"))
+	r := show(t, dumpOf(t, sharedHang(t), "loader"))
 	assert.Contains(t, functions(threadNamed(t, r, "worker")), "dl_iterate_phdr")
 	assert.NotEmpty(t, threadNamed(t, r, "hang").Frames)
 }

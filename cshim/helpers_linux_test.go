@@ -3,13 +3,11 @@ package cshim_test
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -20,22 +18,7 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-var commandDir string
-
-func TestMain(m *testing.M) {
-	m.Run()
-	_ = os.RemoveAll(commandDir)
-}
-
-var buildCommand = sync.OnceValue(func() (err error) {
-	if commandDir, err = os.MkdirTemp("", "cshim-test-"); err != nil {
-		return err
-	}
-	if out, err := exec.Command("go", "build", "-o", commandDir, "../cmd/hangwatch").CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
-	}
-	return nil
-})
+func TestMain(m *testing.M) { testprog.Main(m) }
 
 // An ending is all that a program's parent sees. The status is as a shell gives it.
 type ending struct {
@@ -61,22 +44,16 @@ func run(t *testing.T, argv ...string) ending {
 	return ending{status, stdout.String(), stderr.String()}
 }
 
-func command(t *testing.T) string {
-	t.Helper()
-	require.NoError(t, buildCommand())
-	return filepath.Join(commandDir, "hangwatch")
-}
-
 func wrapped(t *testing.T, argv ...string) ending {
 	t.Helper()
-	return run(t, append([]string{command(t), "--"}, argv...)...)
+	return run(t, append([]string{testprog.Hangwatch(t), "--"}, argv...)...)
 }
 
 // reported runs the command with the given arguments and reads its JSON report.
 func reported(t *testing.T, subcommand string, args ...string) (ending, *report.Report) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "report.json")
-	end := run(t, slices.Concat([]string{command(t)}, strings.Fields(subcommand), []string{"--json", path}, args)...)
+	end := run(t, slices.Concat([]string{testprog.Hangwatch(t)}, strings.Fields(subcommand), []string{"--json", path}, args)...)
 	text, err := os.ReadFile(path)
 	require.NoError(t, err, end.stderr)
 	r, err := report.ReadJSON(bytes.NewReader(text))

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,15 +76,16 @@ libc.signal.restype = ctypes.c_void_p
 saved = libc.signal(signal.SIGALRM, ctypes.c_void_p(1))
 libc.signal(signal.SIGALRM, ctypes.c_void_p(saved))
 os.kill(os.getpid(), signal.SIGALRM)`
-	assert.Equal(t, run(t, "python3", "-c", script), wrapped(t, "python3", "-c", script))
+	assert.Equal(t, run(t, "/usr/bin/python3", "-c", script), wrapped(t, "/usr/bin/python3", "-c", script))
 }
 
 func TestGoPrograms(t *testing.T) {
-	for _, c := range []struct{ name, cgo, flag string }{
+	type build struct{ name, cgo, flag string }
+	for _, c := range testprog.Sweep(1, []build{ // each of the rest compiles the standard library anew
 		{"static", "0", "-buildmode=exe"},
 		{"loader without libc", "0", "-buildmode=pie"},
 		{"race detector", "1", "-race"},
-	} {
+	}...) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Setenv("CGO_ENABLED", c.cgo)
 			t.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -97,7 +99,7 @@ func TestDeathTests(t *testing.T) {
 	if _, err := os.Stat("/usr/include/gtest/gtest.h"); err != nil {
 		testprog.Missing(t, "GoogleTest is not installed")
 	}
-	exe := testprog.Build(t, "testdata/death.cpp", "-O0", "-lgtest_main", "-lgtest")
+	exe := testprog.Build(t, "testdata/death.cpp", "-O0", "-g0", "-lgtest_main", "-lgtest")
 	for _, style := range []string{"fast", "threadsafe"} {
 		assertInvisible(t, exe, "--gtest_print_time=0", "--gtest_death_test_style="+style)
 	}
@@ -109,20 +111,22 @@ func TestSanitizers(t *testing.T) {
 	asan := testprog.Build(t, "testdata/faulty.c", "-fsanitize=address")
 	tsan := testprog.Build(t, "testdata/faulty.c", "-fsanitize=thread")
 	runtime := strings.TrimSpace(testprog.Run(t, "gcc", "-print-file-name=libasan.so"))
+	// Naming the frames would take a second for each finding.
+	quick := []string{"env", "ASAN_OPTIONS=symbolize=0", "TSAN_OPTIONS=symbolize=0"}
 	for name, c := range map[string]struct {
 		outside, inside []string // what stands before hangwatch, and after it
 		bug, finding    string
 	}{
 		"address":          {nil, []string{asan}, "overrun", "heap-buffer-overflow"},
-		"address, fault":   {nil, []string{asan}, "segv", "AddressSanitizer: SEGV"},
-		"options replaced": {nil, []string{"env", "ASAN_OPTIONS=exitcode=7", asan}, "overrun", "heap-buffer-overflow"},
-		"preloaded":        {[]string{"env", "LD_PRELOAD=" + runtime}, []string{asan}, "overrun", "heap-buffer-overflow"},
-		"thread":           {nil, []string{tsan}, "race", "data race"},
+		"address, fault":   {quick, []string{asan}, "segv", "AddressSanitizer: SEGV"},
+		"options replaced": {nil, []string{"env", "ASAN_OPTIONS=exitcode=7:symbolize=0", asan}, "overrun", "heap-buffer-overflow"},
+		"preloaded":        {append(quick, "LD_PRELOAD="+runtime), []string{asan}, "overrun", "heap-buffer-overflow"},
+		"thread":           {quick, []string{tsan}, "race", "data race"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, bug := range []string{"none", c.bug} {
-				bare := run(t, append(append(c.outside, c.inside...), bug)...)
-				end := run(t, append(append(append(c.outside, command(t), "--"), c.inside...), bug)...)
+				bare := run(t, slices.Concat(c.outside, c.inside, []string{bug})...)
+				end := run(t, slices.Concat(c.outside, []string{testprog.Hangwatch(t), "--"}, c.inside, []string{bug})...)
 				assert.Equal(t, bare.status, end.status)
 				assert.Equal(t, bare.stdout, end.stdout)
 				assert.Equal(t, bug != "none", strings.Contains(end.stderr, c.finding), end.stderr)

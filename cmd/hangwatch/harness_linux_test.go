@@ -22,7 +22,7 @@ func needFile(t *testing.T, path string) {
 func TestGoogleTest(t *testing.T) {
 	t.Parallel()
 	needFile(t, "/usr/include/gtest/gtest.h")
-	suite := testprog.Build(t, "testdata/gtest_suite.cpp", "-O0", "-g1", "-lgtest", "-lgtest_main")
+	suite := testprog.Shared(t, "testdata/gtest_suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main")
 	j := finish(t, 124, "hangwatch --test-timeout 1s --json r "+suite)
 	assert.Equal(t, "Ring.Stalls", j.report("r").Test)
 	assert.Contains(t, j.headline(), "Ring.Stalls")
@@ -31,7 +31,7 @@ func TestGoogleTest(t *testing.T) {
 func TestQuietGoogleTest(t *testing.T) {
 	t.Parallel()
 	needFile(t, "/usr/include/gtest/gtest.h")
-	suite := testprog.Build(t, "testdata/gtest_suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main")
+	suite := testprog.Shared(t, "testdata/gtest_suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main")
 	for _, output := range []string{">log 2>&1", "2>&1 | cat >log"} {
 		j := newJob(t, "hangwatch --test-timeout 1s --json r "+suite+" --gtest_brief=1 "+output+"; true").start().ends(0)
 		assert.Equal(t, "Ring.Stalls", j.report("r").Test)

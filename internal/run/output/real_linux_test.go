@@ -59,9 +59,12 @@ func TestRealGoogleTest(t *testing.T) {
 func TestRealCatch2(t *testing.T) {
 	t.Parallel()
 	needFile(t, "/usr/include/catch2/catch.hpp")
-	exe := testprog.Build(t, "testdata/catch2.cpp", "-O0", "-g0")
+	exe := testprog.Build(t, "testdata/catch2.cpp", "-O0", "-g0", "-lCatch2WithMain")
 	expectHeld(t, "queue <waits>", "", exe, "--reporter", "xml")
-	expectHeld(t, "queue <waits>", "", exe, "--reporter", "teamcity")
+	if testprog.All() { // this reporter needs all of Catch2 compiled
+		exe = testprog.Build(t, "testdata/catch2.cpp", "-O0", "-g0", "-DTEAMCITY")
+		expectHeld(t, "queue <waits>", "", exe, "--reporter", "teamcity")
+	}
 }
 
 func TestRealCTest(t *testing.T) {
@@ -92,10 +95,10 @@ func TestRealPytest(t *testing.T) {
 func TestRealGoTest(t *testing.T) {
 	t.Parallel()
 	exe := filepath.Join(t.TempDir(), "queue.test")
-	testprog.Run(t, "go", "test", "-c", "-o", exe, "testdata/queue_test.go")
+	testprog.Run(t, "go", "test", "-c", "-vet=off", "-o", exe, "testdata/queue_test.go")
 	expectHeld(t, "TestQueue/waits", "", exe, "-test.v")
 	expectHeld(t, "TestQueue/waits", "", exe, "-test.v=test2json")
-	expectHeld(t, "TestQueue/waits", "", testprog.Tool(t, "go"), "test", "-json", "-count=1", "testdata/queue_test.go")
+	expectHeld(t, "TestQueue/waits", "", testprog.Tool(t, "go"), "test", "-json", "-vet=off", "-count=1", "testdata/queue_test.go")
 }
 
 func needFile(t *testing.T, path string) {

@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/xml"
-	"fmt"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,34 +25,24 @@ import (
 // python has pytest, xdist and pytest-timeout. The variable is for trying other versions of them.
 var python = cmp.Or(os.Getenv("HANGWATCH_TEST_PYTEST"), "/usr/bin/python3")
 
-// built is the folder of the programs that all tests share.
-var built string
-
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait
 	var err error
-	if built, err = os.MkdirTemp("", "pytestwatch"); err != nil {
+	if bytecode, err = os.MkdirTemp("", "pytestwatch"); err != nil {
 		panic(err)
 	}
-	defer os.RemoveAll(built)
-	m.Run()
+	defer os.RemoveAll(bytecode)
+	testprog.Main(m)
 }
 
-var build = sync.OnceValue(func() error {
-	gcc := []string{"gcc", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "testdata/doorbell.c", "-o"}
-	for _, argv := range [][]string{
-		{"go", "build", "-buildvcs=false", "-o", built + "/hangwatch", "../../../cmd/hangwatch"},
-		slices.Concat(gcc, []string{built + "/doorbell"}),
-		slices.Concat(gcc, []string{built + "/doorbell.so", "-shared", "-fPIC"}),
-	} {
-		if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-			return fmt.Errorf("%v: %w\n%s", argv, err, out)
-		}
-	}
-	return nil
-})
+// bytecode is where Python keeps what it compiles, so that none of it lands in the checkout.
+var bytecode string
 
+// hasPytest also fills that folder, which the first sessions would otherwise do all at once.
 var hasPytest = sync.OnceValue(func() bool {
-	return exec.Command(python, "-c", "import pytest, xdist, pytest_timeout").Run() == nil
+	cmd := exec.Command(python, "-c", "import pytest, xdist, pytest_timeout")
+	cmd.Env = []string{"PYTHONPYCACHEPREFIX=" + bytecode}
+	return cmd.Run() == nil
 })
 
 // A session is one run of pytest, in a folder of its own, on testdata/cases.py.
@@ -66,11 +56,11 @@ type session struct {
 func newSession(t *testing.T, cases string, args ...string) *session {
 	t.Helper()
 	t.Parallel()
-	testprog.Tool(t, "gcc")
 	if !hasPytest() {
 		testprog.Missing(t, python+" lacks pytest, pytest-xdist or pytest-timeout")
 	}
-	require.NoError(t, build())
+	hangwatch := testprog.Hangwatch(t)
+	doorbell, library := testprog.Shared(t, "testdata/doorbell.c"), testprog.Shared(t, "testdata/doorbell.c", "-shared", "-fPIC")
 	s := &session{t: t, dir: t.TempDir()}
 	source, err := os.ReadFile("testdata/cases.py")
 	require.NoError(t, err)
@@ -87,8 +77,8 @@ func newSession(t *testing.T, cases string, args ...string) *session {
 	s.cmd = exec.CommandContext(ctx, python, args...)
 	s.cmd.Dir, s.cmd.SysProcAttr, s.cmd.WaitDelay = s.dir, &syscall.SysProcAttr{Setsid: true}, testprog.Patience
 	s.cmd.Env = []string{
-		"PATH=/usr/bin:/bin", "TMPDIR=" + s.dir, "PYTHONPATH=" + plugin, "PYTHONPYCACHEPREFIX=" + built + "/cache",
-		"HANGWATCH_BIN=" + built + "/hangwatch", "DOORBELL=" + built + "/doorbell", "DOORBELL_LIBRARY=" + built + "/doorbell.so",
+		"PATH=/usr/bin:/bin", "TMPDIR=" + s.dir, "PYTHONPATH=" + plugin, "PYTHONPYCACHEPREFIX=" + bytecode,
+		"HANGWATCH_BIN=" + hangwatch, "DOORBELL=" + doorbell, "DOORBELL_LIBRARY=" + library,
 	}
 	return s
 }

@@ -96,7 +96,7 @@ func TestLeavesPytestTimeoutAloneWithoutTheBinary(t *testing.T) {
 func TestIniLimitAndReportFiles(t *testing.T) {
 	s := newSession(t, "test_unmarked")
 	s.write("pytest.ini", "[pytest]\nhangwatch_timeout = 1\nhangwatch_reports = hangs\n")
-	r := s.setenv("GITHUB_ACTIONS=true", "GITHUB_WORKSPACE="+s.dir, "HANGWATCH_BIN=", "PATH="+built).run()
+	r := s.setenv("GITHUB_ACTIONS=true", "GITHUB_WORKSPACE="+s.dir, "HANGWATCH_BIN=", "PATH="+filepath.Dir(testprog.Hangwatch(t))).run()
 	r.failsWith(t, "test_unmarked")
 	assert.Regexp(t, `(?m)^::error .*file=cases\.py`, r.stderr)
 	files, _ := filepath.Glob(s.dir + "/hangs/cases-py-test_unmarked.*.json")

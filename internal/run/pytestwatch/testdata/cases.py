@@ -1,4 +1,7 @@
-"""Tests for the plugin to watch. The Go tests pick from them by name."""
+"""Tests for the plugin to watch. The Go tests pick from them by name.
+
+Each session would spend longer on this file's asserts than on its tests, so: PYTEST_DONT_REWRITE
+"""
 
 import ctypes
 import fcntl
