@@ -53,8 +53,11 @@ func (r *run) watch(ctx context.Context) ending {
 		case crash := <-crashes:
 			r.captureCrash(ctx, crash)
 		case signal := <-r.signals():
-			if r.handle(signal) && !r.child.endedByItself() {
-				return ending{outcome: report.OutcomeInterrupted}
+			if r.handle(signal) {
+				if !r.child.endedByItself() {
+					return ending{outcome: report.OutcomeInterrupted}
+				}
+				r.hurry() // the command's status stands, but no reader is waited for
 			}
 		case <-ctx.Done():
 			return ending{outcome: report.OutcomeInterrupted}
