@@ -119,6 +119,7 @@ func (t *target) burst(ctx context.Context, mem *memory.Cache) {
 			return
 		case <-time.After(burstPause):
 		}
+		busy = append(busy, t.newHosts(busy)...)
 		var running []*thread
 		for _, th := range busy {
 			if l, asleep := t.lookAtSleeper(th, mem); asleep && t.allows(RouteProc) {

@@ -16,6 +16,24 @@ type migrant struct {
 	activity report.Activity
 }
 
+// newHosts returns the threads of a Go program that have begun to run since the busy ones
+// were chosen. A busy goroutine may have moved to one of them, and would be seen nowhere.
+func (t *target) newHosts(busy []*thread) (hosts []*thread) {
+	if len(t.goroutines) == 0 {
+		return nil
+	}
+	for i := range min(len(t.threads), mostMigrants) {
+		th := &t.threads[i]
+		if len(busy)+len(hosts) >= burstThreads || len(th.looks) == 0 || slices.Contains(busy, th) {
+			continue
+		}
+		if call, _ := t.syscall(th); call.Running {
+			hosts = append(hosts, th)
+		}
+	}
+	return hosts
+}
+
 // followMigrants takes the looks at such goroutines away from the threads, and returns them by the goroutines' ids.
 func (t *target) followMigrants() map[int]migrant {
 	migrants, searched := map[int]migrant{}, 0
@@ -50,7 +68,6 @@ func (t *target) follow(g *goroutine.G) (m migrant, moves bool) {
 		default:
 			hosts = append(hosts, th)
 			m.activity.Load += th.Activity.Load * float64(seen) / float64(len(th.looks))
-			m.activity.Window = max(m.activity.Window, th.Activity.Window)
 		}
 	}
 	// One that is seen once may only have woken for a moment.
@@ -62,6 +79,12 @@ func (t *target) follow(g *goroutine.G) (m migrant, moves bool) {
 			th.looks = rest
 		}
 	}
-	m.activity.Load = min(m.activity.Load, 1)
+	// The threads that ran it earlier may not be those on which it was seen.
+	total := 0.0
+	for _, th := range t.threads {
+		total, m.activity.Window = total+th.Activity.Load, max(m.activity.Window, th.Activity.Window)
+	}
+	byShare := min(total, 1) * float64(len(m.looks)) / burstLooks
+	m.activity.Load = min(max(m.activity.Load, byShare), 1)
 	return m, true
 }

@@ -25,7 +25,7 @@ func (p *Publisher) MarkPending(pid, rank int) {
 		return
 	}
 	path := p.targets(&report.Report{PID: pid, Rank: &rank})[0].path
-	stall.Within(time.Second, func() error {
+	_, _ = stall.Within(time.Second, func() error {
 		if inPlace(path) {
 			return nil
 		}

@@ -141,7 +141,7 @@ func say(text string) {
 	if text == "" {
 		return
 	}
-	stall.Within(patience, func() error {
+	_, _ = stall.Within(patience, func() error {
 		// Unlike os.Stderr, this file does not end the process when its reader has gone.
 		fd, err := unix.Dup(unix.Stderr)
 		if err != nil {
