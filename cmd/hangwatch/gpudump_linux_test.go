@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/testprog"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -133,5 +134,14 @@ func TestShowRefusesWhatIsNoWholeGPUDump(t *testing.T) {
 		"with a report": {"echo '{}' >r; hangwatch show core r", "r: it is no GPU core dump"},
 	}, func(t *testing.T, c [2]string) {
 		assert.Contains(t, finish(t, 125, withDriver(t)+"CUDA_COREDUMP_FILE=core dump idle; "+c[0]).read("stderr"), c[1])
+	})
+}
+
+func TestGPUFaultJustBeforeTheExitFailsTheRun(t *testing.T) {
+	cases(t, map[string]string{"return from main": "return", "exit": "exit"}, func(t *testing.T, way string) {
+		program := testprog.Shared(t, "testdata/late_fault.c")
+		j := finish(t, 1, withDriver(t)+`zcat "$RECORDED/gather.core.gz" >fault.core; : >no-log
+			hangwatch --gpu-dump --kmsg no-log `+program+" "+way)
+		assert.Contains(t, j.read("stderr"), "kernel gather faulted")
 	})
 }

@@ -3,7 +3,7 @@
 # It needs gcc for both machines: on Debian, gcc and gcc-aarch64-linux-gnu.
 set -eu
 cd "$(dirname "$0")"
-hash=$(cat ../hangwatch.h preload.c next.h crash.h signals.h stacks.h timer.h versions.map build.sh | sha256sum | cut -c1-32)
+hash=$(cat ../hangwatch.h preload.c next.h gpu.h crash.h signals.h stacks.h timer.h versions.map build.sh | sha256sum | cut -c1-32)
 
 build() {
   goarch=$1 compiler=$2

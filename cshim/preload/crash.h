@@ -100,6 +100,7 @@ __attribute__((destructor, noinline)) static void await_death(void) {
 #define WAY_OUT(name)                                                       \
   EXPORT long leave_by_##name(long a, long b, long c) __asm__(#name);       \
   EXPORT long leave_by_##name(long a, long b, long c) { /* or fewer */      \
+    await_gpu_dump(0);                                                      \
     await_death();                                                          \
     return NEXT_AS(leave_by_##name, #name)(a, b, c);                        \
   }

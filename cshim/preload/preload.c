@@ -4,8 +4,8 @@
  * It holds a signal only while the program leaves that signal at its default,
  * and it hides that it does, since runtimes change their ways when they find a
  * handler or a signal stack. It links against nothing, so that it loads under
- * any glibc and under musl. It takes no lock and allocates nothing, and all its
- * waits have an end. docs/shim.md gives the reasons for its ways. */
+ * any glibc and under musl. Once started, it takes no lock and allocates
+ * nothing, and all its waits have an end. docs/shim.md gives the reasons for its ways. */
 #define HANGWATCH_PRELOAD
 #include "../hangwatch.h"
 
@@ -39,6 +39,7 @@ static char *after(const char *prefix, char *text) {
 
 /* The parts, each of which uses those before it. */
 #include "next.h"
+#include "gpu.h"
 #include "crash.h"
 #include "signals.h"
 #include "stacks.h"
@@ -129,4 +130,7 @@ __attribute__((constructor)) static void start_shim(void) {
   use_stack(map_stack());
   for (int signo = 1; signo < 32; signo++) after_change(signo);
   note_timer(); /* one lasts through exec */
+
+  char **pipe = find_variable("CUDA_COREDUMP_PIPE=");
+  if (pipe && search(*pipe, "/hangwatch-gpu-dump-")) await_gpu_dump_at_exit(after("CUDA_COREDUMP_PIPE=", *pipe));
 }

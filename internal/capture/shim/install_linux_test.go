@@ -16,7 +16,7 @@ import (
 
 func TestObjectsMatchTheirSources(t *testing.T) {
 	hash := sha256.New()
-	for _, name := range strings.Fields("../hangwatch.h preload.c next.h crash.h signals.h stacks.h timer.h versions.map build.sh") {
+	for _, name := range strings.Fields("../hangwatch.h preload.c next.h gpu.h crash.h signals.h stacks.h timer.h versions.map build.sh") {
 		source, err := os.ReadFile("../../../cshim/preload/" + name)
 		require.NoError(t, err)
 		hash.Write(source)
