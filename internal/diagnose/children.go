@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"math"
 	"slices"
 
 	"github.com/hangwatch/hangwatch/report"
@@ -17,7 +18,32 @@ func (t *thread) awaitedChildren(children []*process) []*process {
 	if t.state == polling {
 		return slices.DeleteFunc(slices.Clone(children), (*process).isInBackground)
 	}
-	return withoutUnlessAll(withoutUnlessAll(children, (*process).isInBackground), (*process).keepsTime)
+	// bash leaves SIGINT alone in a background subshell. But the shell cannot have waited for one, if it went on to start another job.
+	latestJob := latestInBackground(children)
+	isLeftRunning := func(p *process) bool { return latestJob != nil && p.keepsTime() && p.startedBefore(latestJob) }
+	isAside := func(p *process) bool { return p.isInBackground() || isLeftRunning(p) }
+	return withoutUnlessAll(withoutUnlessAll(children, isAside), (*process).keepsTime)
+}
+
+func latestInBackground(children []*process) (latest *process) {
+	for _, p := range children {
+		if !p.isInBackground() {
+			continue
+		}
+		if latest == nil || latest.startedBefore(p) {
+			latest = p
+		}
+	}
+	return latest
+}
+
+// startedBefore goes by pid within one tick of the kernel's clock.
+func (p *process) startedBefore(other *process) bool {
+	const tick = 0.01
+	if lead := float64(p.Age - other.Age); math.Abs(lead) > tick {
+		return lead > 0
+	}
+	return p.PID < other.PID
 }
 
 func withoutUnlessAll(all []*process, drop func(*process) bool) []*process {

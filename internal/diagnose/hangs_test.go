@@ -155,6 +155,12 @@ func TestShell(t *testing.T) {
 	})
 }
 
+func TestBash(t *testing.T) {
+	checkHangs(t, []string{testprog.Tool(t, "bash"), "-c"}, []hang{
+		{"beat() { while sleep 1000; do :; done; }; beat & disown; exec 3<&0; cat <&3 & echo ready >&2; wait", report.Blocked, "", "cat", "standard input", 0},
+	})
+}
+
 // checkHangs runs each scenario in a strict container, where the fewest routes work.
 func checkHangs(t *testing.T, program []string, hangs []hang) {
 	t.Parallel()
