@@ -50,9 +50,11 @@ type Report struct {
 	// Survivors lists the processes that outlived SIGKILL.
 	Survivors []int `json:"survivors,omitempty"`
 
-	OutputTail []Line   `json:"output_tail"`
-	Progress   Progress `json:"progress,omitzero"`
-	Faults     []Fault  `json:"faults"`
+	OutputTail []Line `json:"output_tail"`
+	// RankTracebacks holds the frames and last lines of the exceptions that ended ranks, from anywhere in the output.
+	RankTracebacks []Line   `json:"rank_tracebacks,omitempty"`
+	Progress       Progress `json:"progress,omitzero"`
+	Faults         []Fault  `json:"faults"`
 
 	KernelLog KernelLog `json:"kernel_log"`
 	GPU       *GPU      `json:"gpu,omitempty"`

@@ -103,7 +103,7 @@ func (r *rankFinding) endedAs(own *report.Report) {
 		stored = newFinding(report.Crash, report.Likely, "", "see that rank's own output")
 	}
 	r.ended(stored, death)
-	if exceptions := exceptionsIn(own.OutputTail); own.ExitCode == 1 && len(exceptions) > 0 {
+	if exceptions := exceptionsOf(own); own.ExitCode == 1 && len(exceptions) > 0 {
 		r.raised(exceptions[len(exceptions)-1])
 	}
 }

@@ -28,6 +28,17 @@ var (
 	exceptionLine = lazyPattern(`^[A-Za-z_][\w.]*(:|$)`)
 )
 
+// exceptionsOf adds to the ranks' tracebacks those that only the tail has: with no rank before each line, or in an older report.
+func exceptionsOf(rep *report.Report) []exception {
+	found := exceptionsIn(rep.RankTracebacks)
+	for _, e := range exceptionsIn(rep.OutputTail) {
+		if !slices.ContainsFunc(found, func(known exception) bool { return known.rank == e.rank }) {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
 // exceptionsIn returns each rank's last exception, in the order in which the ranks first raised. Their lines may be interleaved.
 func exceptionsIn(output []report.Line) (found []exception) {
 	open := map[int][]report.Frame{}
@@ -80,7 +91,7 @@ func (r *rankFinding) raised(e exception) {
 func withExceptions(ranks []*rankFinding, rep *report.Report) []*rankFinding {
 	// A rank that is in the user's code again has been restarted.
 	hasEnded := func(r *rankFinding) bool { return r.state != report.RankCrashed && len(userFrames(r.frames)) == 0 }
-	for _, e := range exceptionsIn(rep.OutputTail) {
+	for _, e := range exceptionsOf(rep) {
 		i := slices.IndexFunc(ranks, func(r *rankFinding) bool { return r.rank == e.rank })
 		if e.rank == noRank {
 			// Under mpi4py the lines have no prefix, but the rank waits in MPI_Finalize with no Python left on its stack.

@@ -21,7 +21,7 @@ func keywords() []string {
 	for i := range signatures {
 		phrases[i] = signatures[i].phrase
 	}
-	return slices.Concat(phrases, agentKeywords[:], kernelKeywords[:], harnessKeywords[:], []string{addMask})
+	return slices.Concat(phrases, agentKeywords[:], kernelKeywords[:], harnessKeywords[:], []string{addMask, rankFrame})
 }
 
 // topics says which parsers have a keyword in a line.
@@ -66,10 +66,14 @@ func (st *Stream) match(p []byte) {
 	}
 }
 
+func (st *Stream) wantsNextLine() bool {
+	return st.scanner.faults.wants(st) || st.scanner.tracebacks.wants()
+}
+
 // matchLines parses the lines that hold a keyword, and those that such a line asks to see after it.
 func (st *Stream) matchLines(p []byte) {
 	s := st.scanner
-	if first := firstBreak(p) + 1; !s.faults.wants(st) && first > 0 && first < len(p) && bytes.HasPrefix(p, p[first:]) {
+	if first := firstBreak(p) + 1; !st.wantsNextLine() && first > 0 && first < len(p) && bytes.HasPrefix(p, p[first:]) {
 		// One line over and over is the commonest flood.
 		if aboutFaults, aboutTests := topics(p[:first]); !aboutFaults && !aboutTests {
 			return
@@ -77,7 +81,7 @@ func (st *Stream) matchLines(p []byte) {
 	}
 	for len(p) > 0 {
 		hit := 0
-		if !s.faults.wants(st) {
+		if !st.wantsNextLine() {
 			hit = -1
 			keywordFilter().search(p, func(_, at int) bool {
 				hit = at
@@ -97,6 +101,9 @@ func (st *Stream) matchLines(p []byte) {
 		if aboutTests {
 			s.tests.read(withoutStamp(line), st.lastAt)
 			s.masks.read(line)
+		}
+		if aboutTests || s.tracebacks.wants() {
+			s.tracebacks.read(line, s.since(st.lastAt))
 		}
 		continuesFault := line != "" && s.faults.wants(st)
 		if aboutFaults || continuesFault {

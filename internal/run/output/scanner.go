@@ -28,6 +28,7 @@ type Scanner struct {
 	faults     faults
 	tests      tests
 	masks      masks
+	tracebacks tracebacks
 	chosen     chosen
 	// failure is the first panic in a parser.
 	failure any
@@ -38,6 +39,8 @@ type Summary struct {
 	Tail     []report.Line
 	Progress report.Progress
 	Faults   []report.Fault
+	// RankTracebacks holds the frames and last lines of the exceptions that ended ranks.
+	RankTracebacks []report.Line
 	// Kernels holds what the ROCm debug agent saw running, as opposed to faulting.
 	Kernels []report.Kernel
 	Gaps    []report.Gap
@@ -153,7 +156,7 @@ func (s *Scanner) Summary() (summary Summary) {
 		}
 	}
 
-	summary = Summary{Tail: tail.lines(), Progress: s.progress()}
+	summary = Summary{Tail: tail.lines(), Progress: s.progress(), RankTracebacks: s.tracebacks.latest()}
 	if !s.lastOutput.IsZero() {
 		summary.Progress.LastOutput = s.since(s.lastOutput)
 	}

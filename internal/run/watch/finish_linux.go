@@ -123,6 +123,7 @@ func (r *run) addOutput(rep *report.Report) {
 	r.relay.CatchUp()
 	summary := r.scanner.Summary()
 	rep.OutputTail, rep.Progress, rep.Faults = summary.Tail, summary.Progress, summary.Faults
+	rep.RankTracebacks = summary.RankTracebacks
 	rep.Progress.Watched = r.relay.Watched()
 	rep.Progress.Unread = r.relay.Stalled() > shortWindow
 	rep.Gaps = append(rep.Gaps, summary.Gaps...)
