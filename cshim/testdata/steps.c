@@ -160,7 +160,17 @@ static void outlive_crash(void) {
   }
 }
 
-static void *run_thread(void *steps) { return (void *)(long)run(*(struct steps *)steps); }
+struct task {
+  struct steps steps;
+  int may_begin;
+};
+
+/* pthread_create blocks every signal in its caller, and one sent meanwhile would be late. */
+static void *run_thread(void *argument) {
+  struct task *task = argument;
+  while (!__atomic_load_n(&task->may_begin, __ATOMIC_ACQUIRE)) sched_yield();
+  return (void *)(long)run(task->steps);
+}
 
 static void elsewhere(const char *where, struct steps steps) {
   pthread_t thread;
@@ -168,7 +178,10 @@ static void elsewhere(const char *where, struct steps steps) {
   char byte;
   pid_t child;
   if (!strcmp(where, "thread")) {
-    if (!pthread_create(&thread, NULL, run_thread, &steps)) pthread_join(thread, NULL);
+    struct task task = {steps, 0};
+    if (pthread_create(&thread, NULL, run_thread, &task)) return;
+    __atomic_store_n(&task.may_begin, 1, __ATOMIC_RELEASE);
+    pthread_join(thread, NULL);
   } else if (!strcmp(where, "fork")) {
     if (!(child = fork())) _exit(run(steps));
     await(child);

@@ -62,7 +62,9 @@ func (t *target) functionAt(addr uint64) string {
 func (t *target) gpuQuery(th *thread) string {
 	const mostThreads, mostFrames = 64, 3
 	naps := th.Wait != nil && th.Wait.Kind == report.WaitSleep
-	runsInCall := th.State == "R" && len(th.Frames) > 0 && !th.Frames[0].User
+	// One that naps briefly may have woken before its wait was read.
+	isAwake := th.State == "R" || th.Wait == nil
+	runsInCall := isAwake && len(th.Frames) > 0 && !th.Frames[0].User
 	if mayPoll := naps || runsInCall; !mayPoll || t.gpuCode == nil || t.opts.Crash != nil || t.gpuLoops == mostThreads {
 		return ""
 	}

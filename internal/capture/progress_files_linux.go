@@ -71,7 +71,9 @@ func (m *processMark) wroteElsewhere() int64 {
 // dirtiesUnseenFiles reports whether the process keeps filling a disk's cache, and not through the files that it holds open.
 func (c course) dirtiesUnseenFiles() bool {
 	kept := func(m *processMark) int64 { return int64(m.io.WriteBytes) - m.io.CancelledWriteBytes }
-	return rises(c, kept) && rises(c, (*processMark).wroteElsewhere)
+	// Counts and positions are read a moment apart, so a small part of a stream of writes may seem to go elsewhere.
+	elsewhere, all := c.last.wroteElsewhere()-c.first.wroteElsewhere(), int64(c.last.io.WChar-c.first.io.WChar)
+	return rises(c, kept) && rises(c, (*processMark).wroteElsewhere) && elsewhere >= all/2
 }
 
 // countsDirtyPages reports whether writing in a folder is known to show in a process's write_bytes.
