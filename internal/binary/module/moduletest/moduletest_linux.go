@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -67,13 +68,17 @@ func (p *Process) Space(t testing.TB) *module.Space {
 }
 
 // Asleep waits until the main thread blocks, and returns its system call's arguments, sp and pc.
+// For a program that has said "reads" it waits for a read, as Go's scheduler may block it before that.
 func (p *Process) Asleep(t testing.TB) (args []uint64, sp, pc uint64) {
 	t.Helper()
 	var fields []string
 	testprog.Until(t, "the program blocks", func() bool {
 		text, _ := os.ReadFile(p.Dir + "/syscall")
 		fields = strings.Fields(string(text))
-		return len(fields) == 9
+		if len(fields) != 9 {
+			return false
+		}
+		return p.Said != "reads\n" || fields[0] == strconv.Itoa(syscall.SYS_READ)
 	})
 	words := Numbers(t, fields[1:])
 	return words[:6], words[6], words[7]

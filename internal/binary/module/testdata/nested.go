@@ -14,7 +14,7 @@ func outer(pipe []int) {
 func init() {
 	pipe := make([]int, 2)
 	_ = syscall.Pipe(pipe)
-	_, _ = syscall.Write(1, []byte("ready\n"))
+	_, _ = syscall.Write(1, []byte("reads\nready\n"))
 	outer(pipe) // init runs on the main thread
 }
 
