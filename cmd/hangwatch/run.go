@@ -116,6 +116,7 @@ func run(args []string) (int, error) {
 		return 0, err
 	}
 	signals := subscribe()
+	go warmUpExec()
 	hasPeers := ownRank != nil && size != 1
 	var r *report.Report
 	switch {
@@ -135,6 +136,13 @@ func run(args []string) (int, error) {
 		dieOfInterrupt()
 	}
 	return r.ExitCode, nil
+}
+
+// warmUpExec has package os try out pidfds now. It does so once, with a fork, which would else delay the command's start.
+func warmUpExec() {
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
 }
 
 // newHost lends this whole process to the run. ownRank is set if the command is one of several ranks.

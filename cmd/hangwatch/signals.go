@@ -7,11 +7,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/cmd/hangwatch/internal/signals"
 	"github.com/hangwatch/hangwatch/internal/run/watch"
 	"github.com/hangwatch/hangwatch/internal/system/inherited"
 	"github.com/hangwatch/hangwatch/internal/system/threads"
@@ -29,22 +29,13 @@ func (s subscription) wait() <-chan os.Signal {
 	return s.signals
 }
 
-// subscribe returns at once. Go needs two thread switches for each signal, and a run can be prepared meanwhile.
+// subscribe returns at once, so that a run can be prepared meanwhile.
 func subscribe() subscription {
-	inherited.KeepIgnoring()
-	wanted := slices.DeleteFunc([]os.Signal{
-		unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGUSR1, unix.SIGUSR2, unix.SIGQUIT, unix.SIGABRT, unix.SIGALRM,
-		unix.SIGWINCH, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD,
-	}, signal.Ignored) // the command is to inherit that
-	const room = 256
-	received, signals := make(chan os.Signal, room), make(chan os.Signal, room)
-	ready := make(chan struct{})
-	go func() {
-		signal.Notify(received, wanted...)
-		close(ready)
-		dropEchoes(received, signals)
-	}()
-	return subscription{signals, ready}
+	received, ready := signals.Subscribe()
+	inherited.KeepIgnoringPipe()
+	distinct := make(chan os.Signal, cap(received))
+	go dropEchoes(received, distinct)
+	return subscription{distinct, ready}
 }
 
 // dropEchoes takes cancels that come together for one, as GNU timeout signals both its child and its group.

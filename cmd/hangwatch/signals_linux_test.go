@@ -38,6 +38,12 @@ func TestCancelledJobGetsItsStacks(t *testing.T) {
 	})
 }
 
+func TestSubcommandDiesOfACancel(t *testing.T) {
+	t.Parallel()
+	j := start(t, "mkfifo log; { echo opened; exec sleep 600; } 3>log & exec hangwatch kmsg log")
+	j.await("stdout", "opened").signal(unix.SIGTERM).ends(128 + int(unix.SIGTERM))
+}
+
 func TestCommandGetsTheSignalThatCancelled(t *testing.T) {
 	t.Parallel()
 	j := start(t, "exec hangwatch --kill-after 1m subject listen").await("stdout", ready).signal(unix.SIGHUP).ends(129)
