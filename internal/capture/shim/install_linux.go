@@ -3,8 +3,7 @@ package shim
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -23,12 +22,10 @@ func IsObject(path string) bool { return strings.HasPrefix(filepath.Base(path), 
 // Install returns the path of the shim's object, which it writes if need be.
 // The file is never removed, since a daemon may load it long after the run.
 func Install() (string, error) {
-	if object == "" {
+	if len(object) == 0 {
 		return "", errors.New("there is no shim for this processor")
 	}
-	hash := fnv.New64a()
-	_, _ = io.WriteString(hash, object)
-	name := filePrefix + strconv.FormatUint(hash.Sum64(), 16) + ".so"
+	name := filePrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE(object)), 16) + ".so"
 
 	// TMPDIR comes late: tests often point it at a folder that is private or soon gone.
 	var failures []string
@@ -78,7 +75,7 @@ func installAt(path string) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	_, err = file.WriteString(object)
+	_, err = file.Write(object)
 	if err = errors.Join(err, file.Chmod(0o644), file.Sync(), file.Close()); err != nil {
 		return err
 	}

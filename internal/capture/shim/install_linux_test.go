@@ -55,7 +55,7 @@ func TestInstallReplacesACutFile(t *testing.T) {
 	require.NoError(t, installAt(path))
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
-	assert.True(t, object == string(content))
+	assert.True(t, string(object) == string(content))
 	entries, _ := os.ReadDir(filepath.Dir(path))
 	assert.Len(t, entries, 1)
 }

@@ -5,4 +5,4 @@ package shim
 import _ "embed"
 
 //go:embed shim_arm64.so
-var object string
+var object []byte

@@ -2,4 +2,4 @@
 
 package shim
 
-var object string
+var object []byte
