@@ -7,8 +7,12 @@ import (
 	"github.com/hangwatch/hangwatch/report"
 )
 
-// mostMigrants bounds the running goroutines that are searched for among the threads' stacks.
-const mostMigrants = 256
+const (
+	// mostMigrants bounds the running goroutines that are searched for among the threads' stacks.
+	mostMigrants = 256
+	// mostHosts bounds the threads that are asked whether they have begun to run.
+	mostHosts = 256
+)
 
 // A migrant is a busy goroutine that Go's scheduler has moved from thread to thread while their stacks were taken.
 type migrant struct {
@@ -22,7 +26,7 @@ func (t *target) newHosts(busy []*thread) (hosts []*thread) {
 	if len(t.goroutines) == 0 {
 		return nil
 	}
-	for i := range min(len(t.threads), mostMigrants) {
+	for i := range min(len(t.threads), mostHosts) {
 		th := &t.threads[i]
 		if len(busy)+len(hosts) >= burstThreads || len(th.looks) == 0 || slices.Contains(busy, th) {
 			continue
