@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -18,6 +19,7 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 	var order []int // into stacks, for each look of each thread
 	linkRuntimes(targets)
 	for _, t := range targets {
+		t.memory.boundReads()
 		for i := range t.threads {
 			for j := range t.threads[i].looks {
 				th, l := &t.threads[i], &t.threads[i].looks[j]
@@ -47,6 +49,9 @@ func describe(ctx context.Context, targets []*target, mode Mode) []report.Gap {
 			}
 			order = order[len(th.looks):]
 			t.describeThread(th, views)
+		}
+		if t.memory.hasStalled() {
+			t.gap("stacks", fmt.Sprintf("a read of pid %d's memory blocked, so some details are missing", t.polled.PID), "look for its threads in state D")
 		}
 	}
 	return symbolizer.Gaps()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -144,57 +143,3 @@ func (t *target) gap(source, reason, remedy string) {
 func (t *target) isSelf() bool { return t.polled.PID == os.Getpid() }
 
 func (t *target) taskDir(th *thread) string { return procfile.TaskDir(t.polled.PID, th.TID) }
-
-// A memoryFile is /proc/PID/mem. It is safe for concurrent use.
-type memoryFile struct {
-	path string
-	keep bool
-
-	mu     sync.RWMutex
-	fd     int  // 0 when it is not open
-	closed bool // its pid may be another's by now
-}
-
-func (m *memoryFile) open() error {
-	fd, err := unix.Open(m.path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	if !m.keep {
-		return unix.Close(fd)
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.fd = fd
-	return nil
-}
-
-func (m *memoryFile) ReadAt(p []byte, offset int64) (n int, err error) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	if m.closed {
-		return 0, os.ErrClosed
-	}
-	fd := m.fd
-	if fd == 0 {
-		if fd, err = unix.Open(m.path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-			return 0, err
-		}
-		defer unix.Close(fd)
-	}
-	if n, err = unix.Pread(fd, p, offset); err == nil && n < len(p) {
-		err = unix.EIO
-	}
-	return max(n, 0), err
-}
-
-func (m *memoryFile) close() {
-	if m == nil || !m.mu.TryLock() { // a read that is stuck keeps its descriptor
-		return
-	}
-	defer m.mu.Unlock()
-	if m.closed = true; m.fd != 0 {
-		_ = unix.Close(m.fd)
-		m.fd = 0
-	}
-}
