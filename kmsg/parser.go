@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hangwatch/hangwatch/internal/system/ansi"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -62,7 +63,7 @@ func (p *parser) setBeforeStart(before bool) {
 }
 
 func (p *parser) parseLine(line string) {
-	line = strings.TrimPrefix(stripColour(strings.ToValidUTF8(line, "")), "\ufeff")
+	line = strings.TrimPrefix(strings.ToValidUTF8(string(ansi.Strip([]byte(line))), ""), "\ufeff")
 	line = strings.ReplaceAll(line, "\u00a0", " ") // as a log copied from a web page has
 	h, text, isRecord := cutHeader(line)
 	switch {
@@ -162,19 +163,4 @@ func unescape(text string) string {
 		out.WriteByte(c)
 	}
 	return strings.ToValidUTF8(out.String(), "")
-}
-
-// stripColour removes a terminal's control sequences.
-func stripColour(line string) string {
-	if !strings.Contains(line, "\x1b[") {
-		return line
-	}
-	var out strings.Builder
-	for line != "" {
-		text, rest, _ := strings.Cut(line, "\x1b[")
-		out.WriteString(text)
-		rest = strings.TrimLeft(rest, "0123456789;:?")
-		line = rest[min(1, len(rest)):]
-	}
-	return out.String()
 }

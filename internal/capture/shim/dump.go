@@ -7,11 +7,11 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/hangwatch/hangwatch/internal/system/ansi"
 )
 
 // Bounds on a dump, which comes from the watched program or from a log.
@@ -138,8 +138,6 @@ func (t *Thread) add(l line, numbers []uint64) {
 	}
 }
 
-var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;]*[A-Za-z]`) })
-
 // logLines ends a line at CR or LF, and cuts a very long one into pieces.
 func logLines(data []byte, atEOF bool) (advance int, token []byte, err error) {
 	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
@@ -164,7 +162,7 @@ func FindDumps(log io.Reader) ([]*Dump, error) {
 			continue
 		}
 		// Text that was copied from a web page has non-breaking spaces.
-		l, ok := parseLine(bytes.ReplaceAll(colourCode().ReplaceAll(lines.Bytes(), nil), []byte("\u00a0"), []byte(" ")))
+		l, ok := parseLine(bytes.ReplaceAll(ansi.Strip(lines.Bytes()), []byte("\u00a0"), []byte(" ")))
 		if !ok {
 			continue
 		}

@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"io"
 	"strconv"
+
+	"github.com/hangwatch/hangwatch/internal/system/ansi"
 )
 
 const (
@@ -37,7 +39,7 @@ func eachLine(log io.Reader, found func(line)) error {
 	})
 	for scanner.Scan() {
 		// A launcher may join two lines into one.
-		for text := withoutColour(scanner.Bytes()); ; text = text[len(marker):] {
+		for text := ansi.Strip(scanner.Bytes()); ; text = text[len(marker):] {
 			start := bytes.Index(text, []byte(marker))
 			if start < 0 {
 				break
@@ -81,20 +83,4 @@ func parseLine(text []byte) (l line, ok bool) {
 func isNumber(s string) bool {
 	_, err := strconv.Atoi(s)
 	return err == nil
-}
-
-// withoutColour removes the escape sequences that start with ESC [.
-func withoutColour(text []byte) []byte {
-	var kept []byte
-	for {
-		before, after, coloured := bytes.Cut(text, []byte("\x1b["))
-		if !coloured && kept == nil {
-			return text
-		}
-		if kept = append(kept, before...); !coloured {
-			return kept
-		}
-		text = bytes.TrimLeft(after, "0123456789;:?")
-		text = text[min(len(text), 1):]
-	}
 }

@@ -4,51 +4,27 @@ import (
 	"bytes"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/hangwatch/hangwatch/internal/system/ansi"
 )
 
 // plain returns a line as a terminal would show it: without its line break,
 // escape sequences and what backspaces took back.
 func plain(line []byte) string {
-	line = bytes.TrimPrefix(bytes.TrimRight(line, "\r\n"), []byte("\ufeff"))
-	if bytes.IndexByte(line, '\x1b') < 0 && bytes.IndexByte(line, '\b') < 0 {
+	line = ansi.Strip(bytes.TrimPrefix(bytes.TrimRight(line, "\r\n"), []byte("\ufeff")))
+	if bytes.IndexByte(line, '\b') < 0 {
 		return string(line)
 	}
 	shown := make([]byte, 0, len(line))
-	for i := 0; i < len(line); i++ {
-		switch line[i] {
-		case '\x1b':
-			i += escapeLength(line[i:]) - 1
-		case '\b':
+	for _, c := range line {
+		if c == '\b' {
 			_, size := utf8.DecodeLastRune(shown)
 			shown = shown[:len(shown)-size]
-		default:
-			shown = append(shown, line[i])
+		} else {
+			shown = append(shown, c)
 		}
 	}
 	return string(shown)
-}
-
-// escapeLength returns the length of the escape sequence that p starts with (ECMA-48).
-func escapeLength(p []byte) int {
-	if len(p) > 1 && p[1] == ']' { // a title or a link, up to BEL or the next escape
-		for i := 2; i < len(p); i++ {
-			switch p[i] {
-			case '\a':
-				return i + 1
-			case '\x1b':
-				return i
-			}
-		}
-		return len(p)
-	}
-	i, firstFinal := 1, byte('0')
-	if len(p) > 1 && p[1] == '[' {
-		i, firstFinal = 2, '@'
-	}
-	for i < len(p) && p[i] >= ' ' && p[i] < firstFinal {
-		i++
-	}
-	return min(i+1, len(p))
 }
 
 // shorten cuts s to at most limit bytes and a mark, in memory of its own.
