@@ -102,7 +102,7 @@ func (s *htmlStack) about() string {
 	add("", strings.Join(s.process.Argv[:min(len(s.process.Argv), 1)], ""))
 	add("on ", s.process.Host)
 	if t.Wait != nil {
-		add("waits: ", strings.TrimSpace(string(t.Wait.Kind)+" "+t.Wait.Object))
+		add("waits: ", string(t.Wait.Kind)+htmlIf(t.Wait.Object != "", " ("+t.Wait.Object+")"))
 		add("", t.Wait.Lost)
 	}
 	add("", htmlIf(t.HoldsGIL, "holds the GIL"))
