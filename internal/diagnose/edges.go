@@ -129,7 +129,9 @@ func (t *thread) leastFor(e edge) posture {
 // takesMessages reports whether t may be in a loop that receives: it is woken at times, or is not the test itself.
 func (t *thread) takesMessages() bool {
 	woken := t.Activity.Wakeups > 0 && !t.wait.Timed
-	return (t.wait.Kind == report.WaitReceive || t.selects()) && (woken || t != t.process.lead)
+	receives := t.wait.Kind == report.WaitReceive || t.selects()
+	mayLoop := woken || t != t.process.lead
+	return receives && mayLoop
 }
 
 func (t *thread) selects() bool { return t.Goroutine != 0 && calls(t.library(), "runtime.selectgo") }

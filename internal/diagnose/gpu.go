@@ -88,7 +88,8 @@ func (f *finding) faultAdvice(record report.KernelRecord) string {
 
 // isOwnFault also holds in a container, where the record's pid is the host's, and only its name can rule the job out.
 func isOwnFault(r report.KernelRecord) bool {
-	mayBeOurs := r.Job == "ours" || r.Job == "" && r.Process != ""
+	isUnattributed := r.Job == "" && r.Process != ""
+	mayBeOurs := r.Job == "ours" || isUnattributed
 	return mayBeOurs && !r.BeforeStart && r.Blame == report.BlameProgram
 }
 

@@ -28,7 +28,8 @@ func (g *graph) kernelGroups(f *finding) (groups []kernelGroup) {
 	}
 	index := map[string]int{}
 	for _, k := range g.report.GPU.Kernels {
-		if k.Fault != "" || f.Kind == report.GPUFault && strings.Contains(f.Summary, k.Name) {
+		inHeadline := f.Kind == report.GPUFault && strings.Contains(f.Summary, k.Name)
+		if k.Fault != "" || inHeadline {
 			continue
 		}
 		i, seen := index[k.Name]

@@ -97,7 +97,8 @@ func (g *graph) explainByGPU(f finding) finding {
 func (g *graph) adviseOnKernel(f finding) finding {
 	t := f.culprits[0]
 	endedByCallback := []report.WaitKind{report.WaitEvent, report.WaitSemaphore, report.WaitFuture, report.WaitGroup, report.WaitReceive, report.WaitFlag}
-	mayAwaitGPU := f.Kind == report.Spin || f.Kind == report.Blocked && slices.Contains(endedByCallback, t.wait.Kind)
+	mayAwaitCallback := f.Kind == report.Blocked && slices.Contains(endedByCallback, t.wait.Kind)
+	mayAwaitGPU := f.Kind == report.Spin || mayAwaitCallback
 	if mayAwaitGPU && len(g.workOf(t.process).stuck) > 0 && len(g.kernelsOf(t.process)) > 0 {
 		f.Advice = "if it waits for that kernel, or for a callback behind it, look at the kernel; otherwise " + f.Advice
 	}

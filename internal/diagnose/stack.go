@@ -146,7 +146,8 @@ func (t *thread) place() string {
 		return ""
 	}
 	f := t.Frames[i]
-	opens := t.wait.Kind == report.WaitFIFO || t.wait.Kind == report.WaitFile && strings.HasPrefix(t.Syscall, "open")
+	opensFile := t.wait.Kind == report.WaitFile && strings.HasPrefix(t.Syscall, "open")
+	opens := t.wait.Kind == report.WaitFIFO || opensFile
 	if opens && isSystem(f) { // the wait's own words say as much
 		return ""
 	}

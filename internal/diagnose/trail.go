@@ -114,7 +114,8 @@ func (g *graph) weigh(t *thread, e edge) (o option, enough bool) {
 	o.edge = e
 	if e.to.posture == resting && e.least > resting {
 		// A lone thread that could wake t, and that waits in turn, may be part of a cycle. An idle pool is not, nor a loop at its select.
-		idles := e.to.wait.ForWork || e.to.selects() && e.to != e.to.process.lead
+		isBackgroundLoop := e.to.selects() && e.to != e.to.process.lead
+		idles := e.to.wait.ForWork || isBackgroundLoop
 		lone := e.evidence == report.EvidenceWakes && e.to.alike == 1 && !idles
 		if !lone && len(e.to.wait.Processes) == 0 && !e.to.delegates() {
 			return o, false

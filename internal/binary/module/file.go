@@ -63,7 +63,8 @@ func (w withoutSections) ReadAt(p []byte, off int64) (int, error) {
 	const shoff, flags, shentsize, headerEnd = 40, 48, 58, 64
 	n, err := w.ReaderAt.ReadAt(p, off)
 	for at := off; at < min(off+int64(n), headerEnd); at++ {
-		if at >= shoff && at < flags || at >= shentsize {
+		inOffset := at >= shoff && at < flags
+		if inOffset || at >= shentsize {
 			p[at-off] = 0
 		}
 	}

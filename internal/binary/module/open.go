@@ -53,12 +53,14 @@ func (s *Space) openFile(i int) (*File, error) {
 	var err error
 	for n, path := range append(paths, s.procDir+"/root"+m.Path, m.Path) {
 		var f *File
-		switch f, err = s.set.open(path); {
-		case err == nil && (n < direct && f.id.inode == m.Inode || s.isMapped(f, i, n <= direct)):
-			return f, nil
-		case err == nil:
-			err = ErrWrongFile
+		if f, err = s.set.open(path); err != nil {
+			continue
 		}
+		linkedByKernel := n < direct && f.id.inode == m.Inode
+		if linkedByKernel || s.isMapped(f, i, n <= direct) {
+			return f, nil
+		}
+		err = ErrWrongFile
 	}
 	return nil, err
 }
@@ -80,7 +82,9 @@ func (s *Space) isMapped(f *File, i int, ownView bool) bool {
 	}
 	same := false
 	_ = memory.Guard(func() { same = bytes.HasPrefix(header.data, f.data[:min(len(f.data), headerSize)]) })
-	return same && (ownView && !m.Deleted || f.id.inode == m.Inode)
+	atItsPath := ownView && !m.Deleted
+	mayBeIt := atItsPath || f.id.inode == m.Inode
+	return same && mayBeIt
 }
 
 func (s *Space) openOffline(i int) (*File, error) {

@@ -56,8 +56,10 @@ func (w *walker) entryOf(regs *Regs, place *site) uint64 {
 }
 
 func (w *walker) mayReturnTo(pc uint64) bool {
-	_, ok := w.callBefore(pc)
-	return ok || w.isCode(pc) && w.isSigreturn(pc)
+	if _, ok := w.callBefore(pc); ok {
+		return true
+	}
+	return w.isCode(pc) && w.isSigreturn(pc)
 }
 
 func (w *walker) tryRow(regs *Regs, r *row) (Regs, bool) {
@@ -67,7 +69,8 @@ func (w *walker) tryRow(regs *Regs, r *row) (Regs, bool) {
 
 // byEpilogue finds the caller as the function itself would, by running on to a return.
 func (w *walker) byEpilogue(regs *Regs, place *site) (best Regs, found bool) {
-	if place.row != nil || w.effort <= 0 || regs.returned && place.before != 0 && place.after == 0 {
+	endsInCall := regs.returned && place.before != 0 && place.after == 0
+	if place.row != nil || w.effort <= 0 || endsInCall {
 		return best, false
 	}
 	// A way past a call that never returns runs into the next function, whose
@@ -75,7 +78,9 @@ func (w *walker) byEpilogue(regs *Regs, place *site) (best Regs, found bool) {
 	// one, and on amd64 only that one is aligned.
 	for _, r := range w.epilogues(regs.pc) {
 		caller, ok := w.tryRow(regs, r)
-		if ok && (caller.SP()%16 == 0 || !regs.returned) && (!found || caller.SP() > best.SP()) {
+		aligned := caller.SP()%16 == 0 || !regs.returned
+		highest := !found || caller.SP() > best.SP()
+		if ok && aligned && highest {
 			best, found = caller, true
 		}
 	}

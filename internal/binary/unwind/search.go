@@ -147,12 +147,17 @@ func (s *search) callerAt(slot uint64, way approach) (Regs, bool) {
 	// A frame record has the caller's frame pointer just below the return address.
 	saved, err := s.mem.Uint64(slot - 8)
 	fp, hasFP := s.regs.get(s.fp)
-	if s.pushed == 0 || hasFP && fp == slot-8 {
+	isFrameRecord := hasFP && fp == slot-8
+	if s.pushed == 0 || isFrameRecord {
 		caller.set(s.fp, saved)
 	}
 	// On arm64 it is at the bottom of a frame, and does not tell where the frame ends.
 	caller.roughSP = s.pushed == 0
-	return caller, !caller.roughSP || err == nil && (saved == 0 || saved-slot < maxSearch)
+	if !caller.roughSP {
+		return caller, true
+	}
+	chainGoesOn := saved == 0 || saved-slot < maxSearch
+	return caller, err == nil && chainGoesOn
 }
 
 // leadsOut reports whether unwinding on from a candidate reaches the outermost frame.
@@ -162,7 +167,10 @@ func (s *search) leadsOut(caller Regs) bool {
 	sound := true
 	err := s.walk(caller, trialFrames, func(f Frame) {
 		s.effort--
-		sound = sound && (!f.Return || s.mayReturnTo(f.PC) || s.siteOf(&Regs{pc: f.PC, returned: true}).outermost)
+		if sound && f.Return {
+			sound = s.mayReturnTo(f.PC) || s.siteOf(&Regs{pc: f.PC, returned: true}).outermost
+		}
 	})
-	return sound && (err == nil || errors.Is(err, errTooDeep))
+	gotFarEnough := err == nil || errors.Is(err, errTooDeep)
+	return sound && gotFarEnough
 }

@@ -190,7 +190,8 @@ func (t *table) readCIE(offset uint64) (common cie, ok bool) {
 		}
 	}
 	common.program = c
-	return common, !c.Failed() && (augmented || augmentation == "") && common.link < columns
+	understood := augmented || augmentation == ""
+	return common, !c.Failed() && understood && common.link < columns
 }
 
 // readPointer decodes a pointer in a section that is loaded at addr.

@@ -47,7 +47,9 @@ type path struct {
 func (p *path) strayed(in instruction) bool {
 	// A function keeps the stack aligned for its calls, and saves the link register before the first.
 	misaligned := p.sp.known && p.spAtCall.known && p.sp.reg == p.spAtCall.reg && (p.sp.offset-p.spAtCall.offset)%16 != 0
-	return in.flow == flowCall && misaligned || in.link.save && in.fp.save && !p.link.now.known
+	callsMisaligned := in.flow == flowCall && misaligned
+	savesLostLink := in.link.save && in.fp.save && !p.link.now.known
+	return callsMisaligned || savesLostLink
 }
 
 func (p *path) apply(in instruction) {
@@ -124,7 +126,8 @@ func (w *walker) epilogues(pc uint64) []*row {
 	find := func() (rows []*row) {
 		const enough = 8
 		w.trace(pc, func(p *path, in instruction) {
-			leaves := in.flow == flowReturn || in.flow == flowJump && in.slot != 0
+			isTailCall := in.flow == flowJump && in.slot != 0
+			leaves := in.flow == flowReturn || isTailCall
 			if leaves && p.sp.known && len(rows) < enough {
 				rows = append(rows, w.rowAtReturn(p))
 			}
@@ -186,7 +189,11 @@ func (w *walker) approach(entry uint64, regs *Regs) approach {
 			}
 			branched = branched || in.flow != flowOn
 			dynamic = dynamic || in.dynamic
-			if regs.returned && p.pc+uint64(in.size) == regs.pc || !regs.returned && p.pc == regs.pc {
+			here := p.pc
+			if regs.returned { // its pc lies after the call
+				here += uint64(in.size)
+			}
+			if here == regs.pc {
 				a.row, a.fixed = w.rowInBody(p), p.sp.known && p.sp.reg == w.sp
 			}
 		})

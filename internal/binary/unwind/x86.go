@@ -143,7 +143,9 @@ func (x *x86) readModRM(c *memory.Cursor) {
 	} else if rm == x86SP {
 		sib := c.U8()
 		rm = int(sib & 7)
-		if x.base = rm | extend; sib>>3&7|x.rex&2<<2 != x86SP || mode == 0 && rm == x86BP {
+		hasIndex := sib>>3&7|x.rex&2<<2 != x86SP
+		lacksBase := mode == 0 && rm == x86BP
+		if x.base = rm | extend; hasIndex || lacksBase {
 			x.base = x86None
 		}
 	}

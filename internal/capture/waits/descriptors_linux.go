@@ -206,7 +206,8 @@ func (c call) resolve(w fdWait) report.Wait {
 		wait = report.Wait{Kind: report.WaitPoll, Object: strings.Trim(strings.TrimPrefix(target, "anon_inode:"), "[]")}
 	}
 	fedByTree := slices.ContainsFunc(wait.Processes, func(pid int) bool { return pid != c.PID })
-	isInput := terminal || w.fd == 0 && wait.Kind != report.WaitFile
+	isStdinStream := w.fd == 0 && wait.Kind != report.WaitFile
+	isInput := terminal || isStdinStream
 	if w.direction == reading && isInput && !fedByTree {
 		wait.Kind = report.WaitStdin
 	}
