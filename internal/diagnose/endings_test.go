@@ -27,6 +27,9 @@ func TestServersThatKeepAClientWaiting(t *testing.T) {
 		{"second_client", report.Blocked, "", "second_client", "that is an earlier connection to the same port", 0},
 		{"managed_lock", report.Blocked, "", "managed_lock", "an object of a multiprocessing.Manager", 1},
 		{"managed_method", report.Blocked, "", "Store.load", "", 1},
+		{"await_banner", report.Blocked, "", "await_banner", "is an idle server", 0},
+		{"await_banner_through_shell", report.Blocked, "", "await_banner", "is an idle server", 0},
+		{"run_server_to_its_end", report.Blocked, "", "accept_forever", "nobody connects", 0},
 	})
 }
 

@@ -45,6 +45,9 @@ func (g *graph) explain(start *thread) finding {
 		f.note(doubt(path[loop:]))
 		return f
 	}
+	if i := readerOfIdleServer(path); i >= 0 {
+		return g.explainReader(path[:i+1], edges[:i+1], path[len(path)-1])
+	}
 	return g.explainEnd(path, edges)
 }
 

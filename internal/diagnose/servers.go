@@ -40,6 +40,33 @@ func (g *graph) noteAcceptor(f *finding) {
 	}
 }
 
+// readerOfIdleServer returns the index of a thread that reads the output of a server that it has started,
+// if the path ends at that server's wait for connections, and else -1. Such a server owes it no further line.
+func readerOfIdleServer(path []*thread) int {
+	i := len(path) - 1
+	if !path[i].wait.Listening || path[i].posture != resting {
+		return -1
+	}
+	for i--; i >= 0 && path[i+1].process.parent == path[i].process; i-- {
+		switch t := path[i]; {
+		case t.wait.Kind == report.WaitPipeRead && t.stack.ownCode && !t.stack.awaitsProcess:
+			return i
+		case t.wait.Kind != report.WaitChild: // as a shell's in between would be
+			return -1
+		}
+	}
+	return -1
+}
+
+// explainReader blames the end of a path, which reads the output of an idle server.
+func (g *graph) explainReader(path []*thread, edges []edge, server *thread) finding {
+	f := g.explainEnd(path, edges)
+	f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(server)) })
+	f.Notes = slices.Insert(f.Notes, 0, notBlamed(server)+waitText(server, nil)+server.in()+"; it has the pipe's write end, and is an idle server")
+	f.Advice = "the server is up: check that it prints what the reader awaits, on this stream, and flushes it; the pipe ends only when the server does"
+	return f
+}
+
 // isAwayFromAccept reports whether t is the loop of a Python server, and has gone into a request.
 func (t *thread) isAwayFromAccept() bool {
 	return callsIn(t.Frames, "/socketserver.py", "_handle_request_noblock")

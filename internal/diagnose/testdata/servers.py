@@ -5,6 +5,7 @@ import multiprocessing.managers
 import os
 import socket
 import socketserver
+import subprocess
 import sys
 import threading
 from typing import Any
@@ -51,6 +52,28 @@ def managed_method() -> None:
     manager: Any = multiprocessing.managers.BaseManager(ctx=FORK)
     manager.start()
     manager.Store().load()
+
+
+def accept_forever() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        print("serving", flush=True)
+        ready()
+        server.accept()
+
+
+def await_banner(*through: str) -> None:
+    server = subprocess.Popen([*through, sys.executable, __file__, "accept_forever"], stdout=subprocess.PIPE)
+    assert server.stdout
+    while b"listening" not in server.stdout.readline():
+        pass
+
+
+def await_banner_through_shell() -> None:
+    await_banner("sh", "-c", '"$@"; :', "sh")
+
+
+def run_server_to_its_end() -> None:
+    subprocess.check_output([sys.executable, __file__, "accept_forever"])
 
 
 globals()[sys.argv[1]]()
