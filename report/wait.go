@@ -24,6 +24,11 @@ type Wait struct {
 	// Listening says that a socket waits for a new connection, and Sending that it waits for room to write.
 	Listening bool `json:"listening,omitempty"`
 	Sending   bool `json:"sending,omitempty"`
+	// Local and Remote are the addresses of a connected IP socket.
+	Local  string `json:"local,omitempty"`
+	Remote string `json:"remote,omitempty"`
+	// Device is the path of the file to which an ioctl goes.
+	Device string `json:"device,omitempty"`
 	// Unread counts the bytes that have reached a socket's other end, and that nobody has read there.
 	Unread int `json:"unread,omitempty"`
 	// Unaccepted says that a socket's connection still lies in its listener's queue.

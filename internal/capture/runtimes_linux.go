@@ -2,6 +2,7 @@ package capture
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -112,5 +113,10 @@ func (t *target) linkGoroutines(byInner map[int]*thread) {
 			gs[i].Frames = th.looks[max(own, 0)].frames
 		}
 	}
-	t.guarded(func() { goroutine.Link(gs) })
+	t.guarded(func() {
+		if !goroutine.Link(gs) {
+			t.gap("waits", fmt.Sprintf("pid %d has too many goroutines to search them all for who can end a wait", t.polled.PID),
+				"a lock's holder may be among the newest: see their stacks")
+		}
+	})
 }

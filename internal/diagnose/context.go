@@ -16,8 +16,7 @@ import (
 func (g *graph) noteCandidates(f *finding, end *thread) {
 	const most = 2
 	known := end.traits()
-	hasOwnReason := known.posture >= paused && !known.inMemory && !end.talksToItself() && !end.callsManager()
-	if end.posture == stuck || hasOwnReason || end.wait.Lost != "" {
+	if end.posture == stuck || end.waitsForOutside() || end.wait.Lost != "" {
 		return
 	}
 	var candidates []edge
@@ -67,11 +66,9 @@ func (g *graph) noteCandidates(f *finding, end *thread) {
 		case e.evidence == report.EvidenceRefers:
 			tie = "it refers to the same object"
 		}
-		f.note(notBlamed(e.to) + e.to.doing() + "; " + tie)
+		f.note(f.spare(e.to, e.to.doing()+"; "+tie))
 	}
 }
-
-func notBlamed(t *thread) string { return "not blamed: " + t.label() + " " }
 
 // addWaiters extends the chain by the threads off the trail that wait for a culprit. One of them may be what the culprit needs.
 func (g *graph) addWaiters(f *finding) {

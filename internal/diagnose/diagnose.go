@@ -4,6 +4,8 @@
 package diagnose
 
 import (
+	"slices"
+
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -13,6 +15,10 @@ type finding struct {
 	culprits []*thread
 	// trail holds the threads that the chain passes through, from where the trace began to the culprit.
 	trail []*thread
+	// spared holds the note on each thread that is named and not blamed.
+	spared map[*thread]string
+	// fault is the GPU error that the summary tells of, if it tells of one.
+	fault report.Fault
 }
 
 func newFinding(kind report.Kind, certainty report.Certainty, summary, advice string, culprits ...*thread) finding {
@@ -25,13 +31,30 @@ func newFinding(kind report.Kind, certainty report.Certainty, summary, advice st
 
 func (f *finding) note(text string) { f.Notes = append(f.Notes, text) }
 
+// spare returns the note that t is not blamed, in place of any earlier one.
+func (f *finding) spare(t *thread, doing string) string {
+	f.dropNoteOn(t)
+	if f.spared == nil {
+		f.spared = map[*thread]string{}
+	}
+	f.spared[t] = "not blamed: " + t.label() + " " + doing
+	return f.spared[t]
+}
+
+func (f *finding) dropNoteOn(t *thread) {
+	if i := slices.Index(f.Notes, f.spared[t]); i >= 0 {
+		f.Notes = slices.Delete(f.Notes, i, i+1)
+	}
+}
+
 // Report sets r's verdict and groups, marks the culprits, and names the test if
 // the stacks show it. It may be called again when evidence has been added.
 func Report(r *report.Report) {
 	group(r)
 	g := newGraph(r)
+	g.markOtherGPUs()
 	switch {
-	case r.Outcome != report.OutcomeExited && r.Outcome != report.OutcomeSignaled:
+	case !hasEnded(r):
 		g.record(g.hang())
 	case r.ExitCode != 0:
 		g.record(g.failure())

@@ -47,7 +47,7 @@ func describeSurvivors(p *process) finding {
 	summary := fmt.Sprintf("the main thread of %s has ended, and the process lasts until its %d other threads do", p.label(), len(p.members))
 	f := newFinding(report.Blocked, report.Likely, summary, "after pthread_exit in main, every thread must end by itself: stop them, or call exit")
 	for _, t := range p.survivors()[:min(len(p.survivors()), most)] {
-		f.note(notBlamed(t) + t.doing())
+		f.note(f.spare(t, t.doing()))
 	}
 	return f
 }

@@ -24,7 +24,7 @@ var faultClasses = []string{
 // weighFaults lets a GPU error in a dump or in the output explain a failure, or a hang that nothing firmer explains.
 func (g *graph) weighFaults(f finding) finding {
 	r := g.report
-	ended := g.hasEnded()
+	ended := hasEnded(r)
 	for _, explained := range g.faultFindings() {
 		isFault := explained.Kind == report.GPUFault
 		// The thread that aborts is the runtime's, and only the messenger.
@@ -39,9 +39,9 @@ func (g *graph) weighFaults(f finding) finding {
 		case !ended && isFault && outranksHang:
 			explained.culprits = f.culprits
 			explained.note("then it hung: " + f.Summary)
-		case !ended && explained.Summary == networkFailed && f.Kind == report.GPUWait:
+		case !ended && explained.fault.Class == "collective-network" && f.Kind == report.GPUWait:
 			f.Blame, f.Advice = report.BlameUnknown, explained.Advice
-			f.note(networkFailed)
+			f.note(explained.Summary)
 			return f
 		default:
 			continue
@@ -68,16 +68,23 @@ func (g *graph) faultFindings() (findings []finding) {
 	return findings
 }
 
-const networkFailed = "a collective operation lost its connection to another rank"
+func faultedKernel(fault report.Fault) string {
+	return demangle.Filter(fault.Kernel, demangle.NoParams, demangle.MaxLength(10))
+}
+
+// accuses reports whether f is the fault of that kernel. An assertion gives the name within a declaration.
+func (f *finding) accuses(kernel string) bool {
+	return f.Kind == report.GPUFault && strings.Contains(" "+faultedKernel(f.fault)+"(", " "+kernel+"(")
+}
 
 func faultFinding(fault report.Fault) finding {
 	in := ""
 	if fault.Kernel != "" {
-		in = " in kernel " + demangle.Filter(fault.Kernel, demangle.NoParams, demangle.MaxLength(10))
+		in = " in kernel " + faultedKernel(fault)
 	}
 	found := func(kind report.Kind, blame report.Blame, summary, advice string) finding {
 		f := newFinding(kind, report.Likely, summary, advice)
-		f.Blame = blame
+		f.Blame, f.fault = blame, fault
 		return f
 	}
 	ownFault := func(summary, advice string) finding {
@@ -116,7 +123,8 @@ func faultFinding(fault report.Fault) finding {
 	case "gpu-oom":
 		return found(report.OOM, report.BlameUnknown, "the GPU ran out of memory", "allocate less, or check that no other job holds memory on this GPU")
 	case "collective-network":
-		return found(report.Unknown, report.BlameUnknown, networkFailed, "see whether that rank died first; if none did, check the network between the machines")
+		return found(report.Unknown, report.BlameUnknown, "a collective operation lost its connection to another rank",
+			"see whether that rank died first; if none did, check the network between the machines")
 	}
 	return found(report.GPUWait, report.BlameUnknown, "a collective operation timed out",
 		"the cause is on the rank that did not join: run every rank under hangwatch with a shorter limit")
@@ -159,6 +167,7 @@ func (g *graph) dumpedFaults() []finding {
 	}
 	kernel := r.GPU.Kernels[i]
 	f := newFinding(report.GPUFault, report.Proven, "", "check the indices and pointers at that line")
+	f.fault.Kernel = kernel.Name
 	where, which := "", ""
 	if len(kernel.Stacks) > 0 {
 		where, which = faultPlace(kernel.Name, kernel.Stacks[0].Frames), kernel.Stacks[0].Which
@@ -173,7 +182,7 @@ func (g *graph) dumpedFaults() []finding {
 		f.Summary, f.Advice = fmt.Sprintf("an assertion failed in kernel %s%s: %s", kernel.Name, where, r.Faults[assertion].Detail), assertionAdvice
 	case isAssertion:
 		f.Advice = assertionAdvice
-	case !strings.Contains(where, ":"):
+	case !slices.ContainsFunc(kernel.Stacks[0].Frames, func(f report.Frame) bool { return f.Line != 0 }):
 		f.Advice = "build that kernel with -lineinfo to get the line"
 	case kernel.Fault == "trap":
 		f.Advice = "find why the kernel reached that trap"
@@ -181,7 +190,7 @@ func (g *graph) dumpedFaults() []finding {
 		f.Advice = "look at that line for a trap, deep recursion or a bad function pointer"
 	}
 	if which != "" {
-		f.note(fmt.Sprintf("the GPU stopped %s (%s)", threadsText(kernel.Stacks[0].Threads), which))
+		f.note(fmt.Sprintf("the GPU stopped %s (%s)", countOf(kernel.Stacks[0].Threads, "thread"), which))
 	}
 	if g.faultWasHidden() {
 		f.note(hiddenFault)
@@ -198,13 +207,6 @@ const (
 func (g *graph) faultWasHidden() bool {
 	root := g.byPID[g.report.PID]
 	return g.report.ExitCode != 0 && root != nil && root.Death != nil && root.Death.Signal == "" && root.Death.ExitCode == 0
-}
-
-func threadsText(n int) string {
-	if n == 1 {
-		return "1 thread"
-	}
-	return fmt.Sprintf("%d threads", n)
 }
 
 // faultPlace gives " in FUNCTION (FILE:LINE)" or " at FILE:LINE" for the user's innermost frame, or else the innermost with a line.

@@ -29,7 +29,7 @@ func TestFaultsInTheOutputExplainAnExit(t *testing.T) {
 		{report.GPUFault, report.BlameProgram, "the GPU stopped at a bad address, a trap or an assertion"}: {
 			{Class: "gpu-memory-fault", Detail: "unspecified launch failure"},
 		},
-		{report.Unknown, report.BlameUnknown, networkFailed}: {timeout, {Class: "collective-network"}},
+		{report.Unknown, report.BlameUnknown, "a collective operation lost its connection to another rank"}: {timeout, {Class: "collective-network"}},
 	} {
 		r := &report.Report{Outcome: report.OutcomeExited, ExitCode: 1, Faults: faults}
 		Report(r)

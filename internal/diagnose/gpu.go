@@ -11,7 +11,7 @@ import (
 // weighMachine adds what the GPUs were doing and, for trouble with one, decides whether the program or the machine is to blame.
 func (g *graph) weighMachine(f *finding) {
 	r := g.report
-	ended := g.hasEnded()
+	ended := hasEnded(g.report)
 	if len(g.processes) == 0 && r.GPU != nil && r.Outcome == report.OutcomeSnapshot {
 		if f.Kind != report.GPUFault {
 			*f = g.describeDump()
@@ -96,7 +96,7 @@ func isOwnFault(r report.KernelRecord) bool {
 // isStrayXid reports whether r is a fault that none of the processes of a hung tree can have made.
 // NVIDIA's driver stops only the process that faults, so it does not explain their wait.
 func (g *graph) isStrayXid(r report.KernelRecord) bool {
-	if r.Class != "xid" || r.Blame != report.BlameProgram || r.Job == "ours" || g.hasEnded() {
+	if r.Class != "xid" || r.Blame != report.BlameProgram || r.Job == "ours" || hasEnded(g.report) {
 		return false
 	}
 	return !slices.ContainsFunc(g.processes, func(p *process) bool {
@@ -104,12 +104,16 @@ func (g *graph) isStrayXid(r report.KernelRecord) bool {
 	})
 }
 
-func (g *graph) hasEnded() bool {
-	return g.report.Outcome == report.OutcomeExited || g.report.Outcome == report.OutcomeSignaled
-}
-
 func isHardwareError(r report.KernelRecord) bool {
 	return !r.BeforeStart && r.Blame == report.BlameMachine && r.Class == "ras"
+}
+
+// markOtherGPUs marks the kernel's records of the GPUs that the tree did not use.
+func (g *graph) markOtherGPUs() {
+	for i := range g.report.KernelLog.Records {
+		record := &g.report.KernelLog.Records[i]
+		record.OtherGPU = g.onOtherDevice(record.Device)
+	}
 }
 
 // tellingRecord returns the kernel's GPU error that best explains trouble on the tree's own devices.
@@ -132,11 +136,9 @@ func (g *graph) tellingRecord() (best report.KernelRecord, found bool) {
 		return 1
 	}
 	heaviest := 0
-	for i := range g.report.KernelLog.Records {
-		record := &g.report.KernelLog.Records[i]
-		record.OtherGPU = g.onOtherDevice(record.Device)
-		if w := weight(*record); w > heaviest {
-			best, heaviest = *record, w
+	for _, record := range g.report.KernelLog.Records {
+		if w := weight(record); w > heaviest {
+			best, heaviest = record, w
 		}
 	}
 	return best, heaviest > 0

@@ -28,8 +28,7 @@ func (g *graph) kernelGroups(f *finding) (groups []kernelGroup) {
 	}
 	index := map[string]int{}
 	for _, k := range g.report.GPU.Kernels {
-		inHeadline := f.Kind == report.GPUFault && strings.Contains(f.Summary, k.Name)
-		if k.Fault != "" || inHeadline {
+		if k.Fault != "" || f.accuses(k.Name) {
 			continue
 		}
 		i, seen := index[k.Name]

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
 	"github.com/hangwatch/hangwatch/report"
@@ -25,6 +24,10 @@ func (g *graph) markGPUWaiters() {
 			}
 			if w, ok := gpustack.Inside(*t.Thread); ok {
 				w.Call = cmp.Or(w.Call, "a "+w.Runtime+" call")
+				// One that wakes on a timer may only have been caught in a call that returns.
+				if t.state == asleep || t.posture == computing {
+					t.posture = stuck
+				}
 				t.gpu, t.state = w, waitsForGPU
 			}
 		}
@@ -174,7 +177,7 @@ func (g *graph) blameCallback(waiter, callback *thread) finding {
 	f := g.explainCallback(callback)
 	for _, t := range waiter.process.members {
 		if t == waiter || t.state == waitsForGPU { // their own waits are known
-			f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(t)) })
+			f.dropNoteOn(t)
 		}
 	}
 	if f.Kind == report.GPUWait && f.culprits[0].process == callback.process {
@@ -227,11 +230,4 @@ func aftermath(crash finding) string {
 		}
 	}
 	return "the runtime aborted pid " + strconv.Itoa(p.PID)
-}
-
-func countOf(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

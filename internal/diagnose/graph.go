@@ -87,6 +87,9 @@ func (g *graph) addThreads(p *process) {
 	type stackKey struct {
 		first  *report.Frame
 		length int
+		// What the kernel says of a thread decides too whether it waits for a GPU.
+		state, wchan string
+		isStill      bool
 	}
 	type judgement struct {
 		stack          *stackFacts
@@ -100,7 +103,7 @@ func (g *graph) addThreads(p *process) {
 		t := &threads[i]
 		*t = thread{Thread: &p.Threads[i], process: p}
 		g.threads = append(g.threads, t)
-		key := stackKey{length: len(t.Frames)}
+		key := stackKey{length: len(t.Frames), state: t.State, wchan: t.Wchan, isStill: t.Activity.Still > 0}
 		if key.length > 0 {
 			key.first = &t.Frames[0]
 		}

@@ -35,6 +35,7 @@ func Merge(reports []*report.Report) *report.Report {
 		// Ids repeat across machines, so each report has a graph of its own.
 		r.Processes = merged.Processes[first[i]:first[i+1]]
 		own := newGraph(r)
+		own.markGPUWaiters()
 		g.threads = append(g.threads, own.threads...)
 		for _, rank := range own.storedRanks(firstLimit) {
 			ranks, source[rank] = append(ranks, rank), r

@@ -53,7 +53,7 @@ func (g *graph) standsStill(f finding) bool {
 func (g *graph) progress(f finding) (progress, dismissed string) {
 	p := g.report.Progress
 	signs := p.Signs
-	if len(signs) == 0 && p.Other != "" { // a report from before there were signs
+	if len(signs) == 0 && p.Other != "" { // a stored report may have only that
 		signs = []report.Sign{{Text: p.Other, Trend: report.TrendRising}}
 	}
 	if newsIsFresh(g.relevantNews(), g.report.Elapsed) {

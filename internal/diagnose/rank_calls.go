@@ -2,10 +2,8 @@ package diagnose
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/hangwatch/hangwatch/report"
 )
@@ -80,7 +78,7 @@ func inTorchDistributed(file string) bool {
 }
 
 // mpiFunction matches MPI's functions under their C, profiling and Fortran names, and Open MPI's own where it jumps to those.
-var mpiFunction = lazyPattern(`^(?:P?MPI_([A-Z][a-z_]+)|p?mpi_([a-z_]+?)(?:_f08)?_|ompi_([a-z_]+)_f|ompi_mpi_(init|finalize))(?:@.*)?$`)
+var mpiFunction = lazyRegexp(`^(?:P?MPI_([A-Z][a-z_]+)|p?mpi_([a-z_]+?)(?:_f08)?_|ompi_([a-z_]+)_f|ompi_mpi_(init|finalize))(?:@.*)?$`)
 
 func mpiCall(function string) (communication, bool) {
 	if !strings.Contains(function, "MPI_") && !strings.Contains(function, "mpi_") {
@@ -123,9 +121,4 @@ func unnamedCall(native []report.Frame) (c communication, ok bool) {
 		}
 	}
 	return c, ok
-}
-
-// lazyPattern compiles on first use, so that a run which passes does not pay for it.
-func lazyPattern(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

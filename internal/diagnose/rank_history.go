@@ -48,11 +48,13 @@ func firstMismatch(ranks []*rankFinding) (first meeting, found bool) {
 	}
 	tallies := map[meeting]tally{}
 	for _, r := range ranks {
-		for i, c := range r.history {
+		counted := map[meeting]bool{}
+		for _, c := range r.history {
 			m := meetingOf(c)
-			if i > 0 && meetingOf(r.history[i-1]) == m {
+			if counted[m] { // as in entryAt
 				continue
 			}
+			counted[m] = true
 			t := tallies[m]
 			t.signature = cmp.Or(t.signature, signature(c))
 			t.differs, t.stuck = t.differs || t.signature != signature(c), t.stuck || !c.Finished

@@ -23,12 +23,12 @@ type exception struct {
 const noRank = -1
 
 var (
-	rankPrefix    = lazyPattern(`\[rank(\d{1,7})\]: ?`)
-	tracebackLine = lazyPattern(`^\s+File "(.+)", line (\d{1,9}), in (.+)$`)
-	exceptionLine = lazyPattern(`^[A-Za-z_][\w.]*(:|$)`)
+	rankPrefix    = lazyRegexp(`\[rank(\d{1,7})\]: ?`)
+	tracebackLine = lazyRegexp(`^\s+File "(.+)", line (\d{1,9}), in (.+)$`)
+	exceptionLine = lazyRegexp(`^[A-Za-z_][\w.]*(:|$)`)
 )
 
-// exceptionsOf adds to the ranks' tracebacks those that only the tail has: with no rank before each line, or in an older report.
+// exceptionsOf adds to the ranks' tracebacks those that only the tail has, such as those with no rank before each line.
 func exceptionsOf(rep *report.Report) []exception {
 	found := exceptionsIn(rep.RankTracebacks)
 	for _, e := range exceptionsIn(rep.OutputTail) {

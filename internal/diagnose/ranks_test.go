@@ -231,3 +231,9 @@ func TestMergeOfMachinesKeepsTheirRanks(t *testing.T) {
 	assert.Equal(t, []int{3}, blamedRanks(r))
 	assert.Equal(t, []string{"node", "other"}, r.Ranks[1].Hosts)
 }
+
+func TestRankCannotMismatchItself(t *testing.T) {
+	rank := recorded(onGPU(5), "barrier")
+	rank.Collectives = append(rank.Collectives, report.Collective{Backend: "nccl", Group: "0", Sequence: 1, Name: "all_reduce"})
+	assert.Contains(t, underLauncher("", rank, rank).Verdict.Summary, "all 2 ranks")
+}

@@ -20,8 +20,7 @@ func (g *graph) noteAcceptor(f *finding) {
 	if server == nil {
 		return
 	}
-	_, address, _ := strings.Cut(client.wait.Object, " -> ")
-	servesEarlier := func(t *thread) bool { return strings.Contains(t.wait.Object, " "+address+" -> ") }
+	servesEarlier := func(t *thread) bool { return t.wait.Remote != "" && t.wait.Local == client.wait.Remote }
 	tie, found := "it runs a server's loop, and is not accepting", server.filter((*thread).isAwayFromAccept)
 	if len(found) != 1 {
 		found = server.filter(servesEarlier)
@@ -35,8 +34,8 @@ func (g *graph) noteAcceptor(f *finding) {
 		f.Advice = "if this server takes one connection at a time, close the earlier one first, or serve each in a thread of its own"
 	}
 	if !slices.Contains(f.trail, t) {
-		f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(t)) })
-		f.Notes = slices.Insert(f.Notes, 0, notBlamed(t)+t.doing()+"; "+tie)
+		note := f.spare(t, t.doing()+"; "+tie)
+		f.Notes = slices.Insert(f.Notes, 0, note)
 	}
 }
 
@@ -61,8 +60,8 @@ func readerOfIdleServer(path []*thread) int {
 // explainReader blames the end of a path, which reads the output of an idle server.
 func (g *graph) explainReader(path []*thread, edges []edge, server *thread) finding {
 	f := g.explainEnd(path, edges)
-	f.Notes = slices.DeleteFunc(f.Notes, func(note string) bool { return strings.HasPrefix(note, notBlamed(server)) })
-	f.Notes = slices.Insert(f.Notes, 0, notBlamed(server)+waitText(server, nil)+server.in()+"; it has the pipe's write end, and is an idle server")
+	note := f.spare(server, waitText(server, nil)+server.in()+"; it has the pipe's write end, and is an idle server")
+	f.Notes = slices.Insert(f.Notes, 0, note)
 	f.Advice = "the server is up: check that it prints what the reader awaits, on this stream, and flushes it; the pipe ends only when the server does"
 	return f
 }

@@ -178,10 +178,15 @@ func (g *graph) follow(start *thread) (path []*thread, loop int) {
 	return path, -1
 }
 
+// waitsForOutside reports whether t's wait is for something that its own process does not provide.
+func (t *thread) waitsForOutside() bool {
+	known := t.traits()
+	return known.posture >= paused && !known.inMemory && !t.talksToItself() && !t.callsManager()
+}
+
 // stuckBeside returns a thread that is stuck for its own reasons, in t's process or below it, where t's trail ends for want of a link.
 func (g *graph) stuckBeside(t *thread) *thread {
-	known := t.traits()
-	hasOwnReason := known.posture >= paused && !known.inMemory && !t.wait.Listening && !t.talksToItself() && !t.callsManager()
+	hasOwnReason := t.waitsForOutside() && !t.wait.Listening // its client may be a thread beside it
 	if t.posture == stuck || hasOwnReason || len(t.wait.Outsiders) > 0 {
 		return nil
 	}

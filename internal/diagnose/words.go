@@ -122,3 +122,5 @@ func counted(n int, one, many string) string {
 	}
 	return fmt.Sprintf("%d %s", n, many)
 }
+
+func countOf(n int, noun string) string { return counted(n, noun, noun+"s") }

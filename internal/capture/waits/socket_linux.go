@@ -54,6 +54,7 @@ func (c call) socket(target string, way direction) report.Wait {
 		wait.Object = "unix socket " + name
 	case s.remote != "":
 		wait.Object = s.protocol + " " + s.local + " -> " + s.remote
+		wait.Local, wait.Remote = s.local, s.remote
 	case s.protocol != "":
 		wait.Object = s.protocol + " " + s.local + " (listening)"
 	}

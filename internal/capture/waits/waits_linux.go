@@ -144,7 +144,7 @@ func (s *Scene) Of(p *Process, t *procpoll.Thread, frames []report.Frame) *repor
 		if waits {
 			return &report.Wait{Kind: report.WaitGPU, Object: name}
 		}
-		return &report.Wait{Kind: report.WaitFile, Object: strings.TrimSpace(name+" ioctl") + " on " + target}
+		return &report.Wait{Kind: report.WaitFile, Object: strings.TrimSpace(name+" ioctl") + " on " + target, Device: target}
 	}
 	return nil
 }

@@ -138,8 +138,13 @@ func commonCallers(reads [][]frame) []frame {
 	return common
 }
 
+var errTooDeep = errors.New("there are too many Python frames to follow")
+
 // walk follows a thread state's chain of frames once, and charges its steps to budget.
 func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
+	if *budget < 0 {
+		return nil, errTooDeep
+	}
 	r.failed, r.steps = false, maxSteps
 	addr, loops := r.top(state)
 	*budget -= len(loops)
@@ -147,7 +152,7 @@ func (r *reader) walk(state uint64, budget *int) ([]frame, error) {
 	anchored := 0
 	for depth := 0; addr != 0 && !r.failed; depth++ {
 		if *budget--; depth == maxDepth || *budget < 0 {
-			return nil, errors.New("there are too many Python frames to follow")
+			return nil, errTooDeep
 		}
 		switch {
 		case r.minor <= 10: // each call has a loop of its own

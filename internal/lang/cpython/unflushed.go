@@ -75,8 +75,9 @@ func (r *reader) pending(fields uint64) []byte {
 	if list := pieces[0]; r.typeOf(list) == "list" {
 		pieces = r.items(list, maxEntries)
 	}
-	var text []byte
+	var kept [][]byte // the last piece first
 	var total uint64
+	room := uint64(stdio.MaxText)
 	for _, piece := range slices.Backward(pieces) {
 		at, width := r.content(piece)
 		if width != 1 {
@@ -84,12 +85,13 @@ func (r *reader) pending(fields uint64) []byte {
 		}
 		size := r.size(piece)
 		total += size
-		if kept := min(size, uint64(stdio.MaxText-len(text))); kept > 0 {
-			text = slices.Concat(r.bytes(at+size-kept, kept), text)
+		if n := min(size, room); n > 0 {
+			kept, room = append(kept, slices.Clone(r.bytes(at+size-n, n))), room-n
 		}
 	}
 	if total != r.word(fields+textPendingCount) || r.failed {
 		return nil
 	}
-	return text
+	slices.Reverse(kept)
+	return slices.Concat(kept...)
 }

@@ -170,9 +170,9 @@ func (l *linker) offerLocks(g *G, f frameView, lock, unlock action, explained in
 	if len(open) <= explained {
 		return
 	}
-	words := f.words
+	words := slices.Clip(f.words)
 	for _, global := range f.globals {
-		words = append(slices.Clip(words), l.word(global))
+		words = append(words, l.word(global))
 	}
 	for _, word := range words {
 		for _, r := range l.reach(word, 1) {

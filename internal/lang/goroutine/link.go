@@ -79,9 +79,10 @@ type linker struct {
 // Link adds to the waits of gs, which [Read] returned, the goroutines that can end them. Go records
 // neither a mutex's holder nor a channel's other end, so they come from each goroutine's code
 // and from what its stack points to. The caller may first give frames to those that were running.
-func Link(gs []G) {
+// It reports whether every goroutine could be examined.
+func Link(gs []G) (complete bool) {
 	if len(gs) == 0 {
-		return
+		return true
 	}
 	l := &linker{
 		process: gs[0].process, wanted: map[uint64]action{}, inObject: map[uint64][]uint64{}, reaches: map[[2]uint64][]reach{},
@@ -114,6 +115,7 @@ func Link(gs []G) {
 	}
 	l.linkSockets(gs)
 	l.linkLibraries(gs)
+	return l.budget > 0
 }
 
 // linkTest explains the waits that package testing makes on channels of its own.

@@ -110,7 +110,7 @@ func isHeldByDriver(t report.Thread) bool {
 	if !waitsFor(t, report.WaitFile) || t.Syscall != "ioctl" || t.Activity.Still == 0 {
 		return false
 	}
-	_, device, _ := strings.Cut(t.Wait.Object, " on ")
+	device := t.Wait.Device
 	return device == "/dev/kfd" || strings.HasPrefix(device, "/dev/dri/") || strings.HasPrefix(device, "/dev/nvidia")
 }
 

@@ -28,7 +28,10 @@ func Running(space *module.Space, mem *memory.Cache, argv, environ []string) (te
 		return goTests(space, mem, exe)
 	}
 	if len(space.Modules(module.Named("python", "libpython", "pypy"))) > 0 {
-		return pytestTests(space, mem, argv, environ)
+		// A GoogleTest program may embed Python.
+		if tests, isHarness = pytestTests(space, mem, argv, environ); isHarness {
+			return tests, true
+		}
 	}
 	return googleTests(space, mem)
 }

@@ -112,3 +112,15 @@ func TestGo(t *testing.T) {
 	pid, _ = start(t, exe, "-test.run=Parallel", "-test.parallel=1")
 	await(t, pid, func(test Test) bool { return strings.HasPrefix(test.Name, "TestParallel/") })
 }
+
+func TestGoogleTestThatEmbedsPython(t *testing.T) {
+	t.Parallel()
+	if _, err := os.Stat("/usr/include/gtest/gtest.h"); err != nil {
+		testprog.Missing(t, "GoogleTest is not installed")
+	}
+	// The program's name is all that makes a module Python's.
+	renamed := filepath.Join(testprog.Dir(t), "python_embed_test")
+	testprog.Run(t, "cp", testprog.Build(t, "testdata/suite.cpp", "-O0", "-g0", "-lgtest", "-lgtest_main"), renamed)
+	pid, _ := start(t, renamed, "--gtest_brief=1")
+	await(t, pid, func(test Test) bool { return test.Name == "All/Rounds.HasANameThatIsNotShort/0" })
+}

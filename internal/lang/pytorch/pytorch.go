@@ -71,9 +71,26 @@ func Collectives(space *module.Space, mem *memory.Cache) ([]report.Collective, e
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, aroundTheHang(entries)...)
+		all = append(all, aroundTheHang(ofLivingGroups(entries))...)
 	}
 	return all, nil
+}
+
+// ofLivingGroups drops the entries of a group that was destroyed, and whose name a later one has taken. That one counts afresh.
+func ofLivingGroups(entries []report.Collective) (kept []report.Collective) {
+	latest, first := map[string]int{}, map[string]int{}
+	for i, c := range entries {
+		if c.Sequence < latest[c.Group] {
+			first[c.Group] = i
+		}
+		latest[c.Group] = c.Sequence
+	}
+	for i, c := range entries {
+		if i >= first[c.Group] {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
 // aroundTheHang keeps what a comparison of ranks needs. A rank can be thousands of collectives ahead of its GPU.

@@ -10,18 +10,21 @@ import (
 var (
 	runtimeModules = []string{
 		"libc.so", "libc-", "ld-", "libm.so", "libpthread", "libdl.", "libdl-", "librt.", "librt-", "libstdc++", "libc++", "libgcc_s", "libgfortran",
-		"libgomp", "libomp", "libiomp", "libasan", "libtsan", "libubsan", "liblsan", "libclang_rt", "libffi", "libpython", "python", "libjvm", "libgtest",
-		"libmpi", "libopen-", "libpmix", "libprrte", "libucp.", "libucs.", "libuct", "libucc", "libfabric", "libevent", "mca_", "hangwatch-shim-",
+		"libgomp", "libomp", "libiomp", "libasan", "libtsan", "libubsan", "liblsan", "libclang_rt", "libffi", "libpython", "python2", "python3", "libjvm", "libgtest",
+		"libmpi", "libopen-", "libpmix", "libprrte", "libucp.", "libucs.", "libuct", "libucc", "libfabric", "mca_",
+		"libevent-", "libevent_", "libevent.", "hangwatch-shim-",
 	}
 	runtimeSources = []string{
 		"/include/c++/", "/sysdeps/", "/libsanitizer/", "/compiler-rt/", "/libgfortran/", "/libgomp/", "/libstdc++-v3/", "/pybind11/", "/hangwatch.h",
 	}
 	runtimeFunctions = []string{
-		"std::", "__gnu_cxx::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "testing::", "Catch::", "doctest::", "pybind11::",
+		"std::", "__gnu_cxx::", "<std::", "<core::", "<alloc::", "Catch::", "doctest::", "pybind11::",
 		"_cgo_", "__device_stub_", "_gfortran_", "__sanitizer", "__interceptor_", "___interceptor_", "__asan", "__tsan", "__lsan", "__msan",
 		"github.com/hangwatch/hangwatch/watchdog.", "github.com/hangwatch/hangwatch/watchdog/watchtest.",
 		"github.com/hangwatch/hangwatch/internal/", "github.com/hangwatch/hangwatch/cshim.",
 	}
+	// A C++ program may have namespaces of these names too. The source file tells.
+	rustLibraries, googleTest = []string{"core::", "alloc::"}, "testing::"
 	// These count only without a line, as in a statically linked libc.
 	libcFunctions = []string{"_", "pthread_", "sem_", "start_thread", "clone"}
 	// goStandard serves where a program does not say where Go's own sources lay.
@@ -30,6 +33,18 @@ var (
 		"crypto", "encoding", "database", "bytes", "strings", "sort", "slices", "maps", "math", "regexp", "compress", "unique", "vendor",
 	}
 )
+
+// isRuntimeFunction goes by a native function's name, and by its file where the name may be the user's.
+func isRuntimeFunction(function, file string) bool {
+	switch {
+	case hasAnyPrefix(function, rustLibraries):
+		return file == "" || path.Ext(file) == ".rs"
+	case strings.HasPrefix(function, googleTest):
+		name := path.Base(file)
+		return file == "" || hasAnyPrefix(name, []string{"gtest", "gmock"}) || strings.HasPrefix(function, googleTest+"internal::")
+	}
+	return hasAnyPrefix(function, runtimeFunctions)
+}
 
 // isGenerated reports whether a tool wrote the code, so that the user has no such line. Python names it <string> or the like.
 func isGenerated(file string) bool {

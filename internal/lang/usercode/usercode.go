@@ -1,5 +1,5 @@
 // Package usercode tells the user's own code from that of systems, runtimes and frameworks.
-// It goes by where a file lies and by what installed it there; docs/ranks.md lists the rules.
+// It goes by where a file lies and by what installed it there; docs/stacks.md lists the rules.
 package usercode
 
 import (
@@ -147,14 +147,14 @@ func (j *Judge) findGoRoot(frames []report.Frame) {
 
 func (j *Judge) isUsersNative(f report.Frame) bool {
 	// A library's templates and static archives end up in the user's own module.
-	fromLibrary := hasAnyPrefix(f.Function, runtimeFunctions) || containsAny(f.File, runtimeSources) || j.originOf(f.File) == packaged
+	fromLibrary := isRuntimeFunction(f.Function, f.File) || containsAny(f.File, runtimeSources) || j.originOf(f.File) == packaged
 	fromStaticLibc := f.Line == 0 && hasAnyPrefix(f.Function, libcFunctions)
 	switch {
 	case fromLibrary, fromStaticLibc:
 		return false
 	case j.isMine(f.Module):
 		return true
-	case hasAnyPrefix(path.Base(f.Module), runtimeModules), gpustack.Runtime(f):
+	case hasAnyPrefix(path.Base(f.Module), runtimeModules), path.Base(f.Module) == "python", gpustack.Runtime(f):
 		return false
 	}
 	switch j.originOf(f.Module) {

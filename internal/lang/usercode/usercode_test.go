@@ -48,6 +48,10 @@ func marks(p Process, frames ...report.Frame) (users []bool) {
 func TestTheUsersCode(t *testing.T) {
 	for why, frame := range map[string]report.Frame{
 		"a test":                      native("/ci/build/test", "run", "/ci/test.c"),
+		"a namespace like Rust's":     native("/ci/build/test", "core::Engine::run", "/ci/engine.cc"),
+		"one like GoogleTest's":       native("/ci/build/test", "testing::await_server", "/ci/helpers.cc"),
+		"named like Python":           native("/ci/build/python_embed_test", "run", "/ci/test.c"),
+		"named like libevent":         native("/ci/build/libeventbus.so", "post", "/ci/bus.c"),
 		"a private name":              native("/ci/build/test", "_private", "/ci/test.c"),
 		"without lines":               native("/tmp/test", "run", ""),
 		"a library of the project":    native("/ci/lib/libsolver.so", "solve", ""),
@@ -66,6 +70,8 @@ func TestTheUsersCode(t *testing.T) {
 
 func TestOthersCode(t *testing.T) {
 	for why, frame := range map[string]report.Frame{
+		"Rust's core library":       native("/ci/build/test", "core::ops::function::FnOnce::call_once", "/ci/function.rs"),
+		"GoogleTest in the tree":    native("/ci/build/test", "testing::Test::Run", "/ci/third/src/gtest.cc"),
 		"no name":                   native("/ci/build/test", "", ""),
 		"the system's":              native("/usr/lib/libz.so.1", "inflate", ""),
 		"conda's":                   native("/env/lib/libopenblas.so.0", "dgemm", ""),
