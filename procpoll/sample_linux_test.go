@@ -121,8 +121,9 @@ func TestOrphansAreFoundByTheMarker(t *testing.T) {
 	t.Parallel()
 	marker := "MARKER=" + t.TempDir()
 	root := family(t, "(sleep 99 &); exec sleep 99", marker).Process.Pid
-	s := sampleWhen(t, Tree{Root: root, Marker: marker}, "both sleep", func(s *Sample) bool { return sleepers(s) == 2 })
-	assert.Len(t, s.Processes, 2)
+	tree := Tree{Root: root, Marker: marker}
+	sampleWhen(t, tree, "both sleep", func(s *Sample) bool { return sleepers(s) == 2 })
+	assert.Len(t, tree.List(nil).Processes, 2) // that sample may have listed the subshell before it was reaped
 	assert.Len(t, Tree{Root: root}.List(nil).Processes, 1)
 }
 
