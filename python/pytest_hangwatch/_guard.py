@@ -8,6 +8,8 @@ import io
 import os
 import sys
 import tempfile
+import threading
+from os import getpid  # bound now, as tests patch it
 from typing import IO, Any
 
 import pytest
@@ -21,6 +23,12 @@ from ._watcher import moment
 def last_words_file() -> str:
     """Returns a fresh name, under which a watcher can leave the report on a process that it ends."""
     return os.path.join(tempfile.gettempdir(), f"pytest-hangwatch-{os.urandom(12).hex()}")
+
+
+def _flush_stdout() -> None:
+    """Saves the summary from an exit that may be cut short."""
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
 
 
 class Guard:
@@ -40,7 +48,7 @@ class Guard:
         self.fork_last_words = ""
         self.timed_out = False
         self.status = 1
-        self._config, self._pid = config, os.getpid()
+        self._config, self._pid = config, getpid()
         self._origin: _restart.Origin | None = None
         self._hatch: _restart.Hatch | None = None
         if not self.binary:
@@ -51,7 +59,9 @@ class Guard:
         # Capture is off at this point, or suspended.
         self._stderr = os.dup(2)
         self.fork_last_words = last_words_file()
-        with io.FileIO("/proc/loadavg") as loadavg:
+        self._callers_threads = set(threading.enumerate())
+        self._began = (0, 0)
+        with contextlib.suppress(OSError), io.FileIO("/proc/loadavg") as loadavg:  # only a limit needs /proc
             self._began = moment(loadavg)
         if Guard._outermost is None:
             Guard._outermost = self
@@ -107,7 +117,7 @@ class Guard:
     def _tell_fallback(self, timer: Timer) -> None:
         """Tells the watcher what to do about an interpreter that does not come back."""
         last_words, restart = "", 0
-        if os.getpid() != self._pid:
+        if getpid() != self._pid:
             last_words = self.fork_last_words
         elif self.worker is not None:
             last_words = self.worker.get("hangwatch_last_words", "")
@@ -145,15 +155,16 @@ class Guard:
         timer = self.running()
         if timer and self.settings.session_limit and ends_process:
             timer.watcher.outlast_interpreter()
-            with contextlib.suppress(OSError, ValueError):
-                sys.stdout.flush()
+            _flush_stdout()
         else:
             if timer:
                 timer.close()
             self.forgo_restart()
         if self.log:
             self.log.close()
-        if self.timed_out:
+        left_threads = any(not t.daemon and t not in self._callers_threads for t in threading.enumerate())
+        if self.timed_out and outermost and left_threads:
+            _flush_stdout()
             bound_exit(self.status, self.settings.grace, self._stderr)
         else:
             os.close(self._stderr)

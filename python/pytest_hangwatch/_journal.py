@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import json
 import marshal
-import os
 import tempfile
 import warnings
 from dataclasses import dataclass
+from os import getpid  # bound now, as tests patch it
 from time import time
 from typing import IO, Any, Union, cast
 
@@ -58,7 +58,7 @@ class Journal:
 
     def __init__(self, inherited: int | None) -> None:
         self._file: IO[bytes] | None = None
-        self._owner = os.getpid()
+        self._owner = getpid()
         # What came before there was a file; None once the journal is closed.
         self._pending: list[tuple[pytest.Config, Entry]] | None = []
         # The records of the earlier processes of this session.
@@ -91,7 +91,7 @@ class Journal:
 
     def add(self, config: pytest.Config, entry: Entry) -> None:
         """Raises OSError if the journal is no longer whole."""
-        if self._pending is None or os.getpid() != self._owner:
+        if self._pending is None or getpid() != self._owner:
             return
         if self._file is None:
             self._pending.append((config, entry))
@@ -119,15 +119,16 @@ def _write(file: IO[bytes], value: object) -> None:
 _SCALARS = {str, int, float, bool, bytes, type(None)}
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _plain(value: Any, within: tuple[int, ...] = ()) -> Any:
     """Turns what marshal cannot hold into text. Tests and plugins may put any object on a report."""
     deepest = 20
     if type(value) in _SCALARS:
         return value
-    if depth < deepest and isinstance(value, dict):
-        return {_plain(key, depth + 1): _plain(item, depth + 1) for key, item in value.items()}
-    if depth < deepest and isinstance(value, (list, tuple)):
-        items = [_plain(item, depth + 1) for item in value]
+    may_enter, within = len(within) < deepest and id(value) not in within, (*within, id(value))
+    if may_enter and isinstance(value, dict):
+        return {_plain(key, within): _plain(item, within) for key, item in value.items()}
+    if may_enter and isinstance(value, (list, tuple)):
+        items = [_plain(item, within) for item in value]
         return items if isinstance(value, list) else tuple(items)
     try:
         return "".join(str(value))

@@ -83,10 +83,10 @@ class Plugin:
             yield
             return
         if fresh:
-            timer.begin_test(item.nodeid, item.stash.get(_SERVED, _NOT_SERVED)[2])
+            timer.begin_test(item.nodeid)
         self._copy_log()
         self._in_phase = True
-        timer.begin_phase(phase, limit)
+        timer.begin_phase(phase, limit, item.stash.get(_SERVED, _NOT_SERVED)[2])
         yield
         self._in_phase = False
         timer.stop()

@@ -33,6 +33,7 @@ class Timer:
     def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
         self.failure: BaseException | None = None
         self.lost = False
+        self._stderr = stderr
         self._left = 0
         self._deadline: int | None = None
         self._signal = signal.SIGRTMAX - 5 if threading.current_thread() is threading.main_thread() else 0
@@ -47,15 +48,15 @@ class Timer:
             with contextlib.suppress(ValueError):  # not the main thread
                 signal.signal(self._signal, self._old_handler)
 
-    def begin_test(self, test: str, prefix: str = "") -> None:
-        self._span = Span(short_id(test), prefix=prefix, since=self.watcher.moment())
+    def begin_test(self, test: str) -> None:
+        self._span = Span(short_id(test), since=self.watcher.moment())
 
-    def begin_phase(self, phase: str, limit: int) -> None:
+    def begin_phase(self, phase: str, limit: int, prefix: str = "") -> None:
         # The phases share one limit, but the teardown of a test that has used it up gets it afresh.
         span = self._span
         if limit != span.limit or span.interruptions:
             span.limit = self._left = limit
-        span.phase, span.began, span.interruptions = phase, now(), 0
+        span.phase, span.prefix, span.began, span.interruptions = phase, prefix, now(), 0
         self.start()
 
     def begin_part(self, name: str, phase: str) -> None:
@@ -134,7 +135,11 @@ class Timer:
     def _lose(self, error: OSError) -> None:
         self.lost, self._deadline = True, None
         message = f"hangwatch's watcher has gone ({error}), so {self._span.test or 'the session'} had no limit"
-        warnings.warn(pytest.PytestWarning(message), stacklevel=1)
+        try:
+            warnings.warn(pytest.PytestWarning(message), stacklevel=1)
+        except pytest.PytestWarning:  # under `-W error`; the test is not at fault
+            with contextlib.suppress(OSError):
+                os.write(self._stderr, message.encode(errors="replace") + b"\n")
 
 
 def bound_exit(status: int, grace: int, stderr: int) -> None:
@@ -149,7 +154,6 @@ def bound_exit(status: int, grace: int, stderr: int) -> None:
         os._exit(status)
 
     # Unlike atexit, this runs before the interpreter waits for its threads.
-    register = getattr(threading, "_register_atexit", None)
-    if register and any(not t.daemon and t is not threading.main_thread() for t in threading.enumerate()):
+    if register := getattr(threading, "_register_atexit", None):
         threading.Thread(target=leave, name="hangwatch", daemon=True).start()
         register(exiting.set)

@@ -12,6 +12,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 from json import JSONDecodeError, dumps, loads  # bound now, like the clock, as tests patch modules
+from os import getpid
 from time import clock_gettime_ns
 from typing import Any
 
@@ -49,7 +50,7 @@ class Watcher:
     """Its methods raise OSError if the process cannot be started or has gone."""
 
     def __init__(self, binary: str, stderr: int, settings: dict[str, object]) -> None:
-        self._owner = os.getpid()
+        self._owner = getpid()
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(True)
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # settimeout would add a poll to each message
@@ -82,7 +83,7 @@ class Watcher:
 
     def is_ours(self) -> bool:
         """Is false in a fork of pytest, which must leave the watcher alone."""
-        return os.getpid() == self._owner
+        return getpid() == self._owner
 
     def moment(self) -> tuple[int, int]:
         """Returns what tells the processes started so far from later ones."""
@@ -151,7 +152,7 @@ def _admit(watcher: int) -> None:
 
 def _fatal_signal() -> int:
     """Returns a signal that ends this process without the interpreter's help."""
-    if os.getpid() != 1:
+    if getpid() != 1:
         return signal.SIGKILL
     # A container's first process gets no signal that it does not handle, not even SIGKILL.
     import ctypes

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -49,6 +50,39 @@ func TestStuckThreadDoesNotHoldUpTheExit(t *testing.T) {
 	assert.Equal(t, exitTestsFailed, r.status)
 }
 
+func TestSummaryIsFlushedBeforeAForcedExit(t *testing.T) {
+	s := newSession(t, "test_leaves_thread", "--hangwatch-grace=200ms")
+	s.cmd.Args = slices.Replace(s.cmd.Args, 1, 3, "-c", "import pytest, sys; sys.exit(pytest.main())")
+	assert.Contains(t, s.run().stdout, "= 1 failed")
+}
+
+func TestCallersOwnThreadIsWaitedFor(t *testing.T) {
+	s := newSession(t, "test_python", "--hangwatch-grace=100ms")
+	s.write("run.py", `import pytest, threading
+def outlive():
+    threading.main_thread().join()
+    print("others:", [t.name for t in threading.enumerate() if t.daemon])
+threading.Thread(target=outlive).start()
+pytest.main()
+`)
+	s.cmd.Args = slices.Replace(s.cmd.Args, 1, 3, "run.py")
+	r := s.run()
+	assert.Zero(t, r.status)
+	assert.Contains(t, r.stdout, "others: []", "no thread stands by to end the program")
+}
+
+func TestOddTestKeepsItsResultOverARestart(t *testing.T) {
+	r := newSession(t, "test_patches_getpid test_gil", shortGrace).run()
+	assert.Contains(t, r.failures["test_patches_getpid"], "with another pid")
+	r.failsWith(t, "test_gil", "await_doorbell")
+}
+
+func TestLostWatcherFailsNoTest(t *testing.T) {
+	r := newSession(t, "test_closes_descriptors", "-Werror:hangwatch").run()
+	assert.Equal(t, []string{"test_closes_descriptors"}, r.passed)
+	assert.Contains(t, r.stderr, "watcher has gone")
+}
+
 func TestFirstProcessOfAContainerGoesOn(t *testing.T) {
 	s := newSession(t, "test_gil test_passes", shortGrace)
 	unshare := []string{testprog.Tool(t, "unshare"), "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"}
@@ -85,7 +119,7 @@ func TestCloseCallNeverFailsTheNextTest(t *testing.T) {
 func TestServesPytestTimeout(t *testing.T) {
 	r := newSession(t, "test_unmarked test_their_marker", "--timeout=1").run()
 	r.failsWith(t, "test_unmarked", "forever", "Timeout")
-	r.failsWith(t, "test_their_marker", "await_doorbell")
+	r.failsWith(t, "test_their_marker", "await_doorbell", "Timeout")
 }
 
 func TestLeavesPytestTimeoutAloneWithoutTheBinary(t *testing.T) {

@@ -365,3 +365,19 @@ def hurry():
 def pytest_sessionfinish():
     threading.Thread(target=forever).start()
     hurry()
+
+
+@short
+def test_patches_getpid(monkeypatch, record_property):
+    monkeypatch.setattr(os, "getpid", lambda: 123)
+    knot = {}
+    knot.update(dict.fromkeys("abcd", knot))
+    record_property("knot", knot)
+    pytest.fail("with another pid")
+
+
+@pytest.mark.hangwatch("1h")
+def test_closes_descriptors():
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if os.path.realpath(f"/proc/self/fd/{fd}").rpartition("/")[2].startswith("socket:"):
+            os.close(fd)
