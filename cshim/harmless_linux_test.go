@@ -52,7 +52,7 @@ func TestSignalKillsAsItWouldUnwrapped(t *testing.T) {
 	exe := testprog.Shared(t, harmless)
 	for how, signal := range map[string]unix.Signal{
 		"sandboxed": unix.SIGABRT, "alarm-from-thread": unix.SIGALRM, "alarm-in-vfork": unix.SIGALRM,
-		"exit-from-crowd": unix.SIGSEGV,
+		"alarm-restored": unix.SIGALRM, "exit-from-crowd": unix.SIGSEGV,
 	} {
 		t.Run(how, func(t *testing.T) {
 			assert.Equal(t, 128+int(signal), run(t, exe, how).status)

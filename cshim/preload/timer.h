@@ -25,7 +25,7 @@ static __attribute__((noinline)) void note_timer(void) {
   hangwatch_timer.pid = hw_pid();
   hangwatch_timer.end = repeats ? NEVER_ENDS : hw_milliseconds() + left->seconds * 1000 + left->microseconds / 1000;
   /* At its default the signal also ends waits in a driver or in vfork, which a handler would sit out. */
-  if (is_ours(handler_of(HW_SIGALRM))) stop_holding(HW_SIGALRM);
+  stop_holding(HW_SIGALRM);
 }
 
 EXPORT unsigned alarm(unsigned seconds) {

@@ -93,10 +93,14 @@ static void *send_alarm_and_exit(void *unused) {
   return unused;
 }
 
+static void overlook(int signo) { (void)signo; }
+
 /* Only a fatal signal ends the parent's wait in vfork. */
-static void alarm_in_vfork(void) {
+static void alarm_in_vfork(void (*earlier_handler)(int)) {
   pid_t parent = getpid();
-  ualarm(20000, 0);
+  if (earlier_handler) signal(SIGALRM, earlier_handler);
+  ualarm(20000, 20000);
+  if (earlier_handler) signal(SIGALRM, SIG_DFL);
   if (vfork()) return;
   while (getppid() == parent) usleep(1000);
   _exit(0);
@@ -142,7 +146,8 @@ int main(int argc, char **argv) {
   if (!strcmp(how, "limited")) setrlimit(RLIMIT_AS, &(struct rlimit){1L << 32, 1L << 32}), measure_threads("VmSize:");
   if (!strcmp(how, "sandboxed")) forbid_sockets(), abort();
   if (!strcmp(how, "alarm-from-thread")) in_thread(send_alarm_and_exit);
-  if (!strcmp(how, "alarm-in-vfork")) alarm_in_vfork();
+  if (!strcmp(how, "alarm-in-vfork")) alarm_in_vfork(NULL);
+  if (!strcmp(how, "alarm-restored")) alarm_in_vfork(overlook);
   if (!strcmp(how, "execl")) execl("/nowhere", "x", NULL), execl(argv[0], argv[0], "execlp", NULL);
   if (!strcmp(how, "execlp")) execlp("env", "env", "A=1", "B=2", "C=3", "D=4", "E=5", "F=6", "G=7", argv[0], "execle", NULL);
   if (!strcmp(how, "execle")) execle("/bin/sh", "sh", "-c", "echo $0 $ONLY", getenv("G"), NULL, (char *[]){"ONLY=this", NULL});
