@@ -36,3 +36,12 @@ func TestFaultsInTheOutputExplainAnExit(t *testing.T) {
 		assert.Equal(t, want, verdict{r.Verdict.Kind, r.Verdict.Blame, r.Verdict.Summary})
 	}
 }
+
+func TestFaultAccusesOnlyItsOwnKernel(t *testing.T) {
+	for _, name := range []string{"scale", "_Z5scalePf", "void scale(float *)"} {
+		f := faultFinding(report.Fault{Class: "gpu-memory-fault", Kernel: name})
+		assert.True(t, f.accuses("scale"), name)
+		assert.False(t, f.accuses("cal"), name)
+		assert.False(t, f.accuses("access"), name)
+	}
+}

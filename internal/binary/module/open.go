@@ -12,8 +12,6 @@ import (
 const (
 	// headerSize covers the program headers and, as linkers place it, the build id.
 	headerSize = 4096
-	// maxImage bounds what is copied from memory in place of a file.
-	maxImage = 256 << 20
 )
 
 // ErrWrongFile says that a path now leads to another file than the one that was mapped.
@@ -144,37 +142,4 @@ func (s *Space) copyVDSO(m Mapping) (*File, error) {
 		return nil, ErrNoModule
 	}
 	return Parse(data)
-}
-
-// copyImage rebuilds the loaded part of a file from memory. It may return nil.
-func (s *Space) copyImage(i int) *File {
-	header := s.header(i, make([]byte, headerSize))
-	if header == nil {
-		return nil
-	}
-	bias, err := header.bias(s.maps[i])
-	if err != nil {
-		return nil
-	}
-	var segments []*elf.Prog
-	var size, total uint64
-	for _, p := range header.elf.Progs {
-		if p.Type == elf.PT_DYNAMIC || p.Type == elf.PT_LOAD {
-			if total += p.Filesz; p.Off > maxImage || p.Filesz > maxImage || total > maxImage {
-				return nil
-			}
-			segments, size = append(segments, p), max(size, p.Off+p.Filesz)
-		}
-	}
-	data := make([]byte, size)
-	for _, p := range segments {
-		if _, err := s.mem.ReadAt(data[p.Off:p.Off+p.Filesz], int64(bias+p.Vaddr)); err != nil {
-			return nil
-		}
-	}
-	f := parseLoaded(data)
-	if f != nil {
-		f.relocatedBy = bias
-	}
-	return f
 }

@@ -13,6 +13,9 @@ type Set struct {
 	mu     sync.Mutex
 	files  map[identity]func() (*File, error)
 	mapped [][]byte
+	// images holds the copies from memory, which forks of one process share; copied is their size.
+	images map[imageKey]func() *File
+	copied uint64
 	holds  int
 	closed bool
 }
@@ -26,7 +29,9 @@ type identity struct {
 var errClosed = errors.New("the set of files is closed")
 
 // NewSet returns an empty set.
-func NewSet() *Set { return &Set{files: map[identity]func() (*File, error){}} }
+func NewSet() *Set {
+	return &Set{files: map[identity]func() (*File, error){}, images: map[imageKey]func() *File{}}
+}
 
 // Close unmaps the files, at once or when the last [Space.Hold] is released.
 func (s *Set) Close() {

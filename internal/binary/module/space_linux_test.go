@@ -108,8 +108,10 @@ func TestReplacedLibraryIsReadFromMemory(t *testing.T) {
 		h := startHost(t, "-Wl,--hash-style="+style)
 		require.NoError(t, os.Rename(buildPlugin(t, "-DVERSION=2"), h.library))
 		// An empty folder stands for /proc/PID as a user without map_files sees it.
-		space := moduletest.NewSet(t).Space(t.TempDir(), h.Mappings(t), h.Mem)
-		assert.ErrorIs(t, h.requirePlugin(t, space).Unopened, module.ErrWrongFile)
+		set := moduletest.NewSet(t)
+		first := h.requirePlugin(t, set.Space(t.TempDir(), h.Mappings(t), h.Mem))
+		assert.ErrorIs(t, first.Unopened, module.ErrWrongFile)
+		assert.Same(t, first.File, h.requirePlugin(t, set.Space(t.TempDir(), h.Mappings(t), h.Mem)).File, "it is copied once")
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
@@ -120,7 +121,7 @@ func readSource(pid int, f report.Frame, visit func(line string)) {
 	if err != nil || !source.Mode().IsRegular() {
 		return
 	}
-	if built, err := os.Stat(f.Module); err == nil && f.Language != "python" && source.ModTime().After(built.ModTime()) {
+	if f.Language != "python" && mayHaveChanged(pid, f.Module, source.ModTime()) {
 		return
 	}
 	lines := bufio.NewScanner(io.LimitReader(file, maxSourceFile))
@@ -130,4 +131,15 @@ func readSource(pid int, f report.Frame, visit func(line string)) {
 			return
 		}
 	}
+}
+
+// mayHaveChanged reports whether a source that was last edited then may not be the one from which the loaded binary was built.
+func mayHaveChanged(pid int, binary string, edited time.Time) bool {
+	built, err := os.Stat(binary)
+	if err != nil {
+		return false
+	}
+	maps, _ := procfile.Read(procfile.Dir(pid) + "/maps")
+	wasRebuilt := slices.ContainsFunc(module.ParseMaps(maps), func(m module.Mapping) bool { return m.Deleted && m.Path == binary })
+	return wasRebuilt || edited.After(built.ModTime())
 }

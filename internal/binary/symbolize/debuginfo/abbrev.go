@@ -9,6 +9,7 @@ import (
 const (
 	maxAbbrevTable = 256 << 10
 	maxAbbrevCode  = 1 << 16
+	maxCodeGap     = 256
 	maxFields      = 256
 )
 
@@ -76,7 +77,9 @@ func (t *abbrevTable) readOne() bool {
 		}
 		a.fields = append(a.fields, f)
 	}
-	if code == 0 || code > maxAbbrevCode || len(a.fields) == maxFields || c.Failed() {
+	// Compilers count up, so a far code would only make byCode large.
+	tooFar := code > min(uint64(len(t.byCode))+maxCodeGap, maxAbbrevCode)
+	if code == 0 || tooFar || len(a.fields) == maxFields || c.Failed() {
 		c.Fail()
 		return false
 	}

@@ -90,10 +90,34 @@ func New(f, supplement *module.File) *Data {
 // innermost first, and then the function. It leaves out the rest when ctx ends.
 // The error describes damage, which the calls have been checked against.
 func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) error {
+	if d.listed == nil {
+		d.readAranges()
+	}
+	// The search for an address that no known unit holds, such as that of _start, may take all the time.
+	var known, unknown []uint64
+	for _, addr := range slices.Sorted(slices.Values(addrs)) {
+		if slices.ContainsFunc(d.spans, func(s span) bool { return s.holds(addr) }) {
+			known = append(known, addr)
+		} else {
+			unknown = append(unknown, addr)
+		}
+	}
+	d.lookUp(ctx, known, found)
+	d.lookUp(ctx, unknown, found)
+	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.lineStr, d.aranges, d.ranges, d.rnglists} {
+		d.damage = cmp.Or(d.damage, s.Err())
+	}
+	return d.damage
+}
+
+func (d *Data) lookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) {
+	if len(addrs) == 0 {
+		return
+	}
 	// Every lookup needs the start of these, so another processor begins while the units are found.
 	defer inflateAside(ctx, map[*module.Stream]uint64{d.info: headStart, d.str: headStart})()
 	byUnit := map[uint64][]uint64{}
-	for _, addr := range slices.Sorted(slices.Values(addrs)) {
+	for _, addr := range addrs {
 		if offset, ok := d.unitFor(ctx, addr); ok {
 			byUnit[offset] = append(byUnit[offset], addr)
 		} else if ctx.Err() == nil {
@@ -132,10 +156,6 @@ func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint6
 			found(addr, calls[i])
 		}
 	}
-	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.lineStr, d.aranges, d.ranges, d.rnglists} {
-		d.damage = cmp.Or(d.damage, s.Err())
-	}
-	return d.damage
 }
 
 func inflate(ctx context.Context, s *module.Stream, size uint64) {
@@ -182,9 +202,6 @@ func (d *Data) damaged(section string, offset uint64) {
 
 // unitFor returns the offset of the unit whose code is at addr.
 func (d *Data) unitFor(ctx context.Context, addr uint64) (uint64, bool) {
-	if d.listed == nil {
-		d.readAranges()
-	}
 	for from := 0; ctx.Err() == nil; d.surveyed++ {
 		for ; from < len(d.spans); from++ {
 			if d.spans[from].holds(addr) {
