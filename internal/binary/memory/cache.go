@@ -23,8 +23,9 @@ const (
 type Cache struct {
 	r io.ReaderAt
 	// held is the number of the page in each slot plus one, or 0.
-	held  [slots]uint64
-	pages [slots]*[pageSize]byte
+	held [slots]uint64
+	// Go would read a fresh array to check its pointer, and the write that follows would fault a second time.
+	pages [slots][]byte
 }
 
 // NewCache returns a cache over r, usually /proc/PID/mem. If r is nil, every read fails.
@@ -59,7 +60,7 @@ func (c *Cache) ReadAt(p []byte, off int64) (int, error) {
 }
 
 // page returns the page that holds addr, or nil.
-func (c *Cache) page(addr uint64) *[pageSize]byte {
+func (c *Cache) page(addr uint64) []byte {
 	number := addr / pageSize
 	slot := number % slots
 	if c.held[slot] == number+1 {
@@ -69,10 +70,10 @@ func (c *Cache) page(addr uint64) *[pageSize]byte {
 		return nil
 	}
 	if c.pages[slot] == nil {
-		c.pages[slot] = new([pageSize]byte)
+		c.pages[slot] = make([]byte, pageSize)
 	}
 	c.held[slot] = 0
-	if n, _ := c.r.ReadAt(c.pages[slot][:], int64(number*pageSize)); n < pageSize {
+	if n, _ := c.r.ReadAt(c.pages[slot], int64(number*pageSize)); n < pageSize {
 		return nil
 	}
 	c.held[slot] = number + 1

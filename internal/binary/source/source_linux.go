@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hangwatch/hangwatch/internal/binary/module"
+	"github.com/hangwatch/hangwatch/internal/system/clock"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/stall"
 	"github.com/hangwatch/hangwatch/report"
@@ -139,7 +140,13 @@ func mayHaveChanged(pid int, binary string, edited time.Time) bool {
 	if err != nil {
 		return false
 	}
+	if edited.After(built.ModTime()) {
+		return true
+	}
+	// An older file is the loaded one, which saves reading the maps of a process with many threads.
+	if stat, _ := procfile.ReadStat(pid); time.Since(built.ModTime()) > clock.SinceBoot()-stat.Started {
+		return false
+	}
 	maps, _ := procfile.Read(procfile.Dir(pid) + "/maps")
-	wasRebuilt := slices.ContainsFunc(module.ParseMaps(maps), func(m module.Mapping) bool { return m.Deleted && m.Path == binary })
-	return wasRebuilt || edited.After(built.ModTime())
+	return slices.ContainsFunc(module.ParseMaps(maps), func(m module.Mapping) bool { return m.Deleted && m.Path == binary })
 }
