@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
@@ -18,7 +19,7 @@ import (
 const threadsPerWorker = 64
 
 // Take samples the tree. previous, which may be nil, is the last sample of the
-// same tree; a thread that has not run since then costs one read instead of five.
+// same tree; a thread that has not run since then costs one read instead of four or five.
 func (t Tree) Take(previous *Sample) *Sample {
 	sample := t.List(previous)
 	earlier := map[int][]Thread{}
@@ -44,14 +45,15 @@ func (t Tree) Take(previous *Sample) *Sample {
 func readThreads(pid int, tids []int, earlier []Thread, now time.Time) []Thread {
 	threads := make([]Thread, len(tids))
 	workers := min(len(tids)/threadsPerWorker+1, runtime.GOMAXPROCS(0), 8)
-	work := func(worker int) {
+	var taken atomic.Int64
+	work := func() {
 		tasks, err := procfile.Open(procfile.Dir(pid) + "/task")
 		if err != nil {
 			return
 		}
 		defer tasks.Close()
 		r := threadReader{tasks: tasks, now: now, stacks: map[string][]string{}}
-		for i := worker * len(tids) / workers; i < (worker+1)*len(tids)/workers; i++ {
+		for i := int(taken.Add(1)) - 1; i < len(tids); i = int(taken.Add(1)) - 1 {
 			var before Thread
 			if j, ok := slices.BinarySearchFunc(earlier, tids[i], func(t Thread, tid int) int { return t.TID - tid }); ok {
 				before = earlier[j]
@@ -60,10 +62,10 @@ func readThreads(pid int, tids []int, earlier []Thread, now time.Time) []Thread 
 		}
 	}
 	var others sync.WaitGroup
-	for worker := 1; worker < workers; worker++ {
-		others.Go(func() { work(worker) })
+	for range workers - 1 {
+		others.Go(work)
 	}
-	work(0)
+	work()
 	others.Wait()
 	return slices.DeleteFunc(threads, func(t Thread) bool { return t.TID == 0 })
 }
@@ -107,10 +109,12 @@ func (r *threadReader) read(tid int, before Thread) Thread {
 	} else if t.State == 'R' {
 		t.Syscall.Name = "running"
 	}
-	if text, _ = r.tasks.Read(dir + "wchan"); string(text) != "0" {
+	// The kernel would unwind a sleeper's stack again for wchan, only to name its first frame.
+	if t.KernelStack = r.kernelStack(dir); len(t.KernelStack) > 0 && t.State == 'S' {
+		t.Wchan, _, _ = strings.Cut(t.KernelStack[0], "+")
+	} else if text, _ = r.tasks.Read(dir + "wchan"); string(text) != "0" {
 		t.Wchan = string(text)
 	}
-	t.KernelStack = r.kernelStack(dir)
 	return t
 }
 
