@@ -37,6 +37,9 @@ func (t *target) read(ctx context.Context, modules *module.Set, scene *waits.Sce
 	if t.unreadable != nil {
 		return
 	}
+	if needsLines := t.opts.Mode != Unnoticed && t.opts.Crash == nil; needsLines && len(t.threads) >= manyThreads {
+		go prepareLibc(ctx, t.space)
+	}
 	mem := memory.NewCache(t.memory)
 	t.readRuntimes(mem)
 	t.readTorch(mem)

@@ -32,6 +32,8 @@ type File struct {
 	// relocatedBy is the bias of an image that was copied from memory.
 	relocatedBy uint64
 	derived     sync.Map
+	// shared holds the streams that every reader gets, by their names.
+	shared sync.Map
 }
 
 // Parse reads the headers of an ELF image.

@@ -115,6 +115,15 @@ func TestReplacedLibraryIsReadFromMemory(t *testing.T) {
 	}
 }
 
+func TestSharedStreamServesLaterReaders(t *testing.T) {
+	_, m := moduletest.Load(t, buildPlugin(t, "-gz"))
+	assert.NotSame(t, m.File.Stream(".debug_info"), m.File.Stream(".debug_info"), "what one reader inflates is freed with it")
+	shared := m.File.SharedStream(".debug_info")
+	inflated := shared.Prefix(shared.Size())
+	require.NotEmpty(t, inflated)
+	assert.Equal(t, inflated, m.File.Stream(".debug_info").Prefix(0))
+}
+
 func TestOfflineRefusesOtherFiles(t *testing.T) {
 	code := moduletest.CodeOf(t, buildPlugin(t))
 	open := func(m module.Mapping) error {

@@ -34,6 +34,19 @@ type Stream struct {
 
 // Stream returns a section such as ".debug_info"; it is empty if the file has none.
 func (f *File) Stream(name string) *Stream {
+	if s, ok := f.shared.Load(name); ok {
+		return s.(*Stream)
+	}
+	return f.newStream(name)
+}
+
+// SharedStream is like Stream, but what it inflates is kept for all later readers of the file.
+func (f *File) SharedStream(name string) *Stream {
+	s, _ := f.shared.LoadOrStore(name, f.newStream(name))
+	return s.(*Stream)
+}
+
+func (f *File) newStream(name string) *Stream {
 	const headerSize, oldHeaderSize = 24, 12
 	section, old := f.elf.Section(name), false
 	if section == nil {

@@ -22,7 +22,10 @@ const maxBuffer = 1 << 30
 // and gfortran's and Perl's standard output, in that order. A stream that fails a check, or whose descriptor is not wanted, adds nothing.
 func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool) string {
 	// The program comes first: a copy relocation moves a library's variable there.
-	modules := append([]*module.Module{space.Executable()}, space.Modules(module.Named("libc.", "libc-2.", "ld-musl-", "libstdc++."))...)
+	withProgram := func(libraries ...string) []*module.Module {
+		return append([]*module.Module{space.Executable()}, space.Modules(module.Named(libraries...))...)
+	}
+	c, cpp := withProgram("libc.", "libc-2.", "ld-musl-"), withProgram("libstdc++.")
 	var text []byte
 	add := func(s span, usualFD int) {
 		if s.end > s.start && wanted(cmp.Or(s.fd, usualFD)) {
@@ -30,16 +33,17 @@ func Unflushed(space *module.Space, mem *memory.Cache, wanted func(fd int) bool)
 		}
 	}
 	for _, stream := range []struct {
-		symbol string
-		fd     int
-		locate func(mem *memory.Cache, addr uint64) (span, bool)
+		symbol  string
+		modules []*module.Module
+		fd      int
+		locate  func(mem *memory.Cache, addr uint64) (span, bool)
 	}{
-		{"stdout", 1, cStream},
-		{"_ZSt4cout", 1, cppStream},
-		{"stderr", 2, cStream},
-		{"_ZSt4clog", 2, cppStream},
+		{"stdout", c, 1, cStream},
+		{"_ZSt4cout", cpp, 1, cppStream},
+		{"stderr", c, 2, cStream},
+		{"_ZSt4clog", cpp, 2, cppStream},
 	} {
-		for _, m := range modules {
+		for _, m := range stream.modules {
 			if m == nil {
 				continue
 			}

@@ -106,6 +106,9 @@ func (o *observer) poll() *procpoll.Sample {
 
 // capture fills in the report's processes. With compare, it first makes sure of an earlier sample.
 func (o *observer) capture(ctx context.Context, rep *report.Report, opts capture.Options, compare bool) *capture.Result {
+	preparing, stop := context.WithCancel(ctx)
+	defer stop()
+	go capture.Prepare(preparing, o.modules, o.tree.Root)
 	o.recent = slices.DeleteFunc(o.recent, func(l lookout) bool { return time.Since(l.sample.Time) > longWindow })
 	hasFreshLookout := len(o.recent) > 0 && time.Since(o.latestLookout()) <= 10*shortWindow
 	if compare && !hasFreshLookout {

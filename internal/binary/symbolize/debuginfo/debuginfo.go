@@ -158,6 +158,14 @@ func (d *Data) lookUp(ctx context.Context, addrs []uint64, found func(addr uint6
 	}
 }
 
+// InflateLibc does the part of a lookup in glibc's DWARF that every stack of a thread needs. Threads and
+// locks are described in the first third of .debug_info, and clone3 far into .debug_line.
+func InflateLibc(ctx context.Context, f *module.File) {
+	info, line := f.SharedStream(".debug_info"), f.SharedStream(".debug_line")
+	inflate(ctx, info, info.Size()/3)
+	inflate(ctx, line, line.Size()*3/4)
+}
+
 func inflate(ctx context.Context, s *module.Stream, size uint64) {
 	size = min(size, s.Size())
 	for have, want := uint64(0), uint64(0); have >= want && have < size && ctx.Err() == nil; {
@@ -169,7 +177,7 @@ func inflate(ctx context.Context, s *module.Stream, size uint64) {
 // inflateAhead puts other processors to work on what the units up to an offset will need.
 func (d *Data) inflateAhead(ctx context.Context, offset uint64) (stop func()) {
 	// The linker writes every section in the same order of units, but not in quite the same proportions.
-	const margin = 2
+	const margin = 1.25
 	share := min(margin*float64(offset)/float64(d.info.Size()+1), 1)
 	sizes := map[*module.Stream]uint64{d.info: offset}
 	for _, s := range [...]*module.Stream{d.abbrev, d.line, d.str, d.ranges, d.rnglists} {
@@ -222,8 +230,10 @@ func (d *Data) unitFor(ctx context.Context, addr uint64) (uint64, bool) {
 }
 
 func (d *Data) readAranges() {
-	d.listed = map[uint64]bool{}
-	for c := memory.At(d.aranges.Prefix(d.aranges.Size()), 0); c.More(); {
+	const smallestSet = 48
+	table := d.aranges.Prefix(d.aranges.Size())
+	d.listed, d.spans = make(map[uint64]bool, len(table)/smallestSet), slices.Grow(d.spans, len(table)/smallestSet)
+	for c := memory.At(table, 0); c.More(); {
 		start := c.Pos()
 		length, size := c.Length()
 		set := c.Sub(length)
