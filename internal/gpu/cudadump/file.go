@@ -76,7 +76,7 @@ func sectionTable(r io.ReaderAt, size int64) (offset, count uint64, err error) {
 	}
 	_, _ = binary.Decode(head, le, &header)
 	switch {
-	case n < headerSize, header == elf.Header64{}:
+	case min(int64(n), size) < headerSize, header == elf.Header64{}: // the file may have grown since its size was taken
 		return 0, 0, ErrCutShort
 	case !IsELF(head):
 		return 0, 0, errors.New("it is no CUDA GPU core dump")

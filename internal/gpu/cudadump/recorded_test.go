@@ -130,6 +130,11 @@ func TestEveryCutIsRefused(t *testing.T) {
 	}
 }
 
+func TestFileThatWasEmptyAMomentAgoIsNotWhole(t *testing.T) {
+	_, _, err := sectionTable(bytes.NewReader(recorded(t, "straggler")[:4096]), 0)
+	assert.ErrorIs(t, err, ErrCutShort)
+}
+
 func TestDamageGivesADumpOrAClearError(t *testing.T) {
 	whole := recorded(t, "straggler")
 	random := rand.New(rand.NewPCG(3, 4))
