@@ -164,6 +164,22 @@ func TestPipes(t *testing.T) {
 	assert.Len(t, <-read, 300000)
 }
 
+func TestPipeKeepsItsLastBytesForALateReader(t *testing.T) {
+	t.Parallel()
+	cmd := shell("echo last; exec >&-; echo closed >&2")
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	read := make(chan []byte, 1)
+	cmd.Stderr = on("closed", func() {
+		time.AfterFunc(50*time.Millisecond, func() { // the reader's lateness is what is tested
+			text, _ := io.ReadAll(stdout)
+			read <- text
+		})
+	})
+	require.NoError(t, Run(t.Context(), cmd, Config{}))
+	assert.Equal(t, "last\n", string(<-read))
+}
+
 func TestWaitDelayEndsTheWaitForADaemonsOutput(t *testing.T) {
 	t.Parallel()
 	var stdout bytes.Buffer

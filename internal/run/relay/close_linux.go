@@ -51,7 +51,7 @@ func (r *Relay) AwaitReaders(patience time.Duration) {
 		if !s.finished() {
 			continue
 		}
-		for s.to.kind == pipe && s.to.holdsBytes() && time.Now().Before(deadline) {
+		for s.to.closesUnderReader && s.to.holdsBytes() && time.Now().Before(deadline) {
 			time.Sleep(time.Millisecond)
 		}
 		// A heartbeat may still be on its way into the caller's writer.

@@ -129,6 +129,8 @@ func Same(a, b io.Writer) (equal bool) {
 func (r *Relay) Start() {
 	for _, s := range r.streams {
 		_ = s.commandEnd.Close()
+		// Cmd.Start has closed the writing end of a pipe that is its own.
+		s.to.closesUnderReader = s.to.kind == pipe && isClosed(s.to.original)
 		go s.run(func() { r.passOnClose(s.to) })
 	}
 	for _, f := range r.followers {
@@ -140,6 +142,10 @@ func (r *Relay) Start() {
 func (r *Relay) passOnClose(to *sink) {
 	isStderr := to == r.stderr
 	if isStderr && r.opts.KeepStderr {
+		return
+	}
+	if to.closesUnderReader {
+		go to.closeWhenRead()
 		return
 	}
 	to.close()
@@ -257,6 +263,11 @@ func control(file *os.File, f func(fd int)) {
 	if conn, err := file.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { f(int(fd)) })
 	}
+}
+
+func isClosed(file *os.File) bool {
+	_, err := file.Stat()
+	return errors.Is(err, os.ErrClosed)
 }
 
 // unread returns how many bytes a pipe or a terminal holds.

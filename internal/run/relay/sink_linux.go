@@ -34,6 +34,9 @@ type sink struct {
 	// file is our own duplicate of a destination that is a file. With it the
 	// caller may close its own, and a broken stdout does not kill this process.
 	file *os.File
+	// original is that destination. closesUnderReader says that it is a StdoutPipe, whose other end Cmd.Wait closes.
+	original          *os.File
+	closesUnderReader bool
 	// follower is set if the command writes to the file itself, and unseen if it does so to a terminal.
 	follower *follower
 	unseen   bool
@@ -61,7 +64,7 @@ func newSink(w io.Writer) (*sink, error) {
 			return nil, &os.PathError{Op: "dup", Path: w.Name(), Err: err}
 		}
 		s.kind, s.file = kindOf(duplicate), os.NewFile(uintptr(duplicate), w.Name())
-		s.w = blocking{s.file}
+		s.w, s.original = blocking{s.file}, w
 	default:
 		s.kind = plainWriter
 	}
@@ -215,6 +218,14 @@ func (s *sink) await(done <-chan struct{}, giveUp func(stalled time.Duration) bo
 }
 
 func (s *sink) holdsBytes() bool { return unread(s.file) > 0 }
+
+// closeWhenRead keeps our end for as long as bytes lie unread, since only through it can they be seen.
+func (s *sink) closeWhenRead() {
+	for s.holdsBytes() {
+		time.Sleep(5 * time.Millisecond)
+	}
+	s.close()
+}
 
 func (s *sink) close() {
 	if !s.closed.Swap(true) && s.file != nil {
