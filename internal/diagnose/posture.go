@@ -105,7 +105,7 @@ func postureOf(t *thread) posture {
 		return stuck
 	case w.Kind == report.WaitGIL:
 		return ticking
-	case t.state == polling && float64(a.Wakeups) > tightLoop*float64(a.Window), w.Sending, w.Unread > 0:
+	case t.state == polling && loopsTightly(a), w.Sending, w.Unread > 0:
 		return engaged
 	case known.posture == engaged:
 		return engaged
@@ -122,6 +122,9 @@ func postureOf(t *thread) posture {
 	}
 	return t.traits().posture
 }
+
+// loopsTightly counts the periods between the wakeups, which are one fewer.
+func loopsTightly(a report.Activity) bool { return float64(a.Wakeups)-1 > tightLoop*float64(a.Window) }
 
 // onTimer reports whether t is, for all that can be seen, a heartbeat or a logger.
 func (t *thread) onTimer() bool { return t.posture == ticking }

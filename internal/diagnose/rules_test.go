@@ -224,3 +224,8 @@ func BenchmarkDiagnosis(b *testing.B) {
 		})
 	}
 }
+
+func TestHeartbeatAtTheLimitIsNoTightLoop(t *testing.T) {
+	assert.False(t, loopsTightly(report.Activity{Wakeups: 21, Window: 0.103}), "a period of 5 ms")
+	assert.True(t, loopsTightly(report.Activity{Wakeups: 50, Window: 0.103}))
+}

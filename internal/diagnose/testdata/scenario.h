@@ -41,6 +41,6 @@ static __attribute__((unused)) pthread_t start(void *(*step)(void *)) {
 }
 
 /* Bystanders. */
-STEP(heartbeat, while (!never) usleep(5000))
+STEP(heartbeat, while (!never) usleep(10000))
 STEP(churn, while (!never) {})
 STEP(idle_worker, while (!never) pause())
