@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -36,5 +37,7 @@ func TestLineIsNotQuotedAfterARebuild(t *testing.T) {
 	assert.Equal(t, "wait();", lineOf(os.Getpid(), frame))
 
 	build("other();")
+	// A file's clock lags by a tick, which could date the rebuild before this process's start.
+	require.NoError(t, os.Chtimes(frame.Module, time.Time{}, time.Now().Add(time.Minute)))
 	assert.Empty(t, lineOf(os.Getpid(), frame))
 }
