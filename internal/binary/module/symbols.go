@@ -59,10 +59,8 @@ func (t symbolTable) symbol(e entry) Symbol {
 func (t symbolTable) named(name string) (sym Symbol, ok bool) {
 	for e := range slices.Chunk(entry(t.entries), elf.Sym64Size) {
 		text := t.text(e)
-		if len(text) <= len(name) || string(text[:len(name)]) != name || !e.is(functions|objects) {
-			continue
-		}
-		if end := text[len(name)]; end == 0 || end == '@' {
+		isAsLong := len(text) > len(name) && (text[len(name)] == 0 || text[len(name)] == '@')
+		if isAsLong && string(text[:len(name)]) == name && e.is(functions|objects) {
 			if sym, ok = t.symbol(e), true; !sym.local {
 				break
 			}

@@ -30,14 +30,14 @@ type abbrevKey struct {
 // An abbrevTable is decoded only as far as the codes that are asked for.
 type abbrevTable struct {
 	format
-	unread memory.Cursor
+	unread list
 	byCode []*abbrev
 }
 
 func (d *Data) abbrevTable(offset uint64, f format) *abbrevTable {
 	key := abbrevKey{offset, f}
 	if d.abbrevs[key] == nil {
-		d.abbrevs[key] = &abbrevTable{format: f, unread: open(d.abbrev, offset, maxAbbrevTable)}
+		d.abbrevs[key] = &abbrevTable{format: f, unread: openList(d.abbrev, offset, maxAbbrevTable)}
 	}
 	return d.abbrevs[key]
 }
@@ -58,7 +58,8 @@ func (t *abbrevTable) next(c *memory.Cursor) *abbrev {
 }
 
 func (t *abbrevTable) readOne() bool {
-	c := &t.unread
+	const longestField = 16
+	c := t.unread.entry((maxFields + 1) * longestField)
 	code := c.ULEB()
 	a := &abbrev{tag: dwarf.Tag(c.ULEB()), children: c.U8() != 0, fields: make([]field, 0, 8)}
 	for code != 0 && len(a.fields) < maxFields {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"slices"
 	"strings"
 )
 
@@ -15,12 +16,8 @@ import (
 // more than its lines, going by where .debug_aranges puts the next one.
 func (d *Data) mayBeAssembly(offset uint64) bool {
 	const largest = 128
-	for size := uint64(1); size <= largest; size++ {
-		if d.listed[offset+size] {
-			return d.listed[offset]
-		}
-	}
-	return false
+	next, _ := slices.BinarySearch(d.listed, offset+1)
+	return d.isListed(offset) && next < len(d.listed) && d.listed[next]-offset <= largest
 }
 
 // assemblyAt returns the line at each of the sorted addrs, from .debug_line
@@ -32,7 +29,8 @@ func (d *Data) assemblyAt(ctx context.Context, unitOffset uint64, addrs []uint64
 			start = s.low
 		}
 	}
-	setsStart := binary.LittleEndian.AppendUint64([]byte{lineExtended, 9, lineSetAddress}, start)
+	// Without the 0 that opens the instruction, at which a search would stop every few bytes.
+	setsStart := binary.LittleEndian.AppendUint64([]byte{9, lineSetAddress}, start)
 	for offset := uint64(0); offset < d.line.Size() && ctx.Err() == nil; {
 		c, _ := record(d.line, offset)
 		// Before DWARF 5, only the unit knows the folder that the assembler ran in.

@@ -13,17 +13,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 )
-
-// inflateStep is how much is inflated between two looks at the deadline.
-const inflateStep = 128 << 10
-
-// headStart is how much of a section is inflated before it is known how much is needed.
-const headStart = 256 << 10
 
 // A Call is a function, and the place in its source that is being run. Any part may be unknown.
 type Call struct {
@@ -46,7 +39,7 @@ type Data struct {
 
 	// spans say which unit has which code. Those of the first surveyed units are complete.
 	spans    []span
-	listed   map[uint64]bool
+	listed   []uint64 // the units in .debug_aranges, sorted
 	surveyed int
 
 	damage error
@@ -56,6 +49,15 @@ type Data struct {
 type span struct{ low, high, owner uint64 }
 
 func (s span) holds(addr uint64) bool { return s.low <= addr && addr < s.high }
+
+func ownerOf(spans []span, addr uint64) (uint64, bool) {
+	for _, s := range spans {
+		if s.holds(addr) {
+			return s.owner, true
+		}
+	}
+	return 0, false
+}
 
 // isDiscarded reports whether code that starts at addr is what the linker dropped and left near 0.
 func isDiscarded(addr uint64) bool {
@@ -94,25 +96,27 @@ func (d *Data) LookUp(ctx context.Context, addrs []uint64, found func(addr uint6
 		d.readAranges()
 	}
 	// The search for an address that no known unit holds, such as that of _start, may take all the time.
-	var known, unknown []uint64
+	var unknown []uint64
+	byUnit := map[uint64][]uint64{}
 	for _, addr := range slices.Sorted(slices.Values(addrs)) {
-		if slices.ContainsFunc(d.spans, func(s span) bool { return s.holds(addr) }) {
-			known = append(known, addr)
+		if offset, ok := ownerOf(d.spans, addr); ok {
+			byUnit[offset] = append(byUnit[offset], addr)
 		} else {
 			unknown = append(unknown, addr)
 		}
 	}
-	d.lookUp(ctx, known, found)
-	d.lookUp(ctx, unknown, found)
+	d.lookUp(ctx, byUnit, found)
+	d.lookUp(ctx, d.search(ctx, unknown, found), found)
 	for _, s := range [...]*module.Stream{d.info, d.abbrev, d.line, d.str, d.lineStr, d.aranges, d.ranges, d.rnglists} {
 		d.damage = cmp.Or(d.damage, s.Err())
 	}
 	return d.damage
 }
 
-func (d *Data) lookUp(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) {
+// search sorts addresses by their units, and answers those that have none.
+func (d *Data) search(ctx context.Context, addrs []uint64, found func(addr uint64, calls []Call)) map[uint64][]uint64 {
 	if len(addrs) == 0 {
-		return
+		return nil
 	}
 	// Every lookup needs the start of these, so another processor begins while the units are found.
 	defer inflateAside(ctx, map[*module.Stream]uint64{d.info: headStart, d.str: headStart})()
@@ -123,6 +127,13 @@ func (d *Data) lookUp(ctx context.Context, addrs []uint64, found func(addr uint6
 		} else if ctx.Err() == nil {
 			found(addr, nil)
 		}
+	}
+	return byUnit
+}
+
+func (d *Data) lookUp(ctx context.Context, byUnit map[uint64][]uint64, found func(addr uint64, calls []Call)) {
+	if len(byUnit) == 0 || ctx.Err() != nil {
+		return
 	}
 	units := slices.Sorted(maps.Keys(byUnit))
 	furthest := uint64(0)
@@ -158,50 +169,6 @@ func (d *Data) lookUp(ctx context.Context, addrs []uint64, found func(addr uint6
 	}
 }
 
-// InflateLibc does the part of a lookup in glibc's DWARF that every stack of a thread needs. Threads and
-// locks are described in the first third of .debug_info, and clone3 far into .debug_line.
-func InflateLibc(ctx context.Context, f *module.File) {
-	info, line := f.SharedStream(".debug_info"), f.SharedStream(".debug_line")
-	inflate(ctx, info, info.Size()/3)
-	inflate(ctx, line, line.Size()*3/4)
-}
-
-func inflate(ctx context.Context, s *module.Stream, size uint64) {
-	size = min(size, s.Size())
-	for have, want := uint64(0), uint64(0); have >= want && have < size && ctx.Err() == nil; {
-		want = min(have+inflateStep, size)
-		have = uint64(len(s.Prefix(want)))
-	}
-}
-
-// inflateAhead puts other processors to work on what the units up to an offset will need.
-func (d *Data) inflateAhead(ctx context.Context, offset uint64) (stop func()) {
-	// The linker writes every section in the same order of units, but not in quite the same proportions.
-	const margin = 1.25
-	share := min(margin*float64(offset)/float64(d.info.Size()+1), 1)
-	sizes := map[*module.Stream]uint64{d.info: offset}
-	for _, s := range [...]*module.Stream{d.abbrev, d.line, d.str, d.ranges, d.rnglists} {
-		sizes[s] = uint64(share * float64(s.Size()))
-	}
-	return inflateAside(ctx, sizes)
-}
-
-// inflateAside inflates each section to its size in the background.
-func inflateAside(ctx context.Context, sizes map[*module.Stream]uint64) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	for s, size := range sizes {
-		wg.Go(func() {
-			// A fault shows again when the section is read.
-			_ = memory.Guard(func() { inflate(ctx, s, size) })
-		})
-	}
-	return func() {
-		cancel()
-		wg.Wait()
-	}
-}
-
 func (d *Data) damaged(section string, offset uint64) {
 	if d.damage == nil {
 		d.damage = fmt.Errorf("%s is malformed near offset %#x", section, offset)
@@ -211,16 +178,15 @@ func (d *Data) damaged(section string, offset uint64) {
 // unitFor returns the offset of the unit whose code is at addr.
 func (d *Data) unitFor(ctx context.Context, addr uint64) (uint64, bool) {
 	for from := 0; ctx.Err() == nil; d.surveyed++ {
-		for ; from < len(d.spans); from++ {
-			if d.spans[from].holds(addr) {
-				return d.spans[from].owner, true
-			}
+		if offset, ok := ownerOf(d.spans[from:], addr); ok {
+			return offset, true
 		}
+		from = len(d.spans)
 		// clang lists none of its units in .debug_aranges.
 		if d.surveyed+1 >= len(d.starts) && !d.findNextUnit() {
 			break
 		}
-		if offset := d.starts[d.surveyed]; !d.listed[offset] {
+		if offset := d.starts[d.surveyed]; !d.isListed(offset) {
 			if u := d.unitAt(offset); u != nil {
 				d.spans = u.appendRanges(d.spans, &u.root, offset)
 			}
@@ -232,7 +198,7 @@ func (d *Data) unitFor(ctx context.Context, addr uint64) (uint64, bool) {
 func (d *Data) readAranges() {
 	const smallestSet = 48
 	table := d.aranges.Prefix(d.aranges.Size())
-	d.listed, d.spans = make(map[uint64]bool, len(table)/smallestSet), slices.Grow(d.spans, len(table)/smallestSet)
+	d.listed, d.spans = make([]uint64, 0, len(table)/smallestSet), slices.Grow(d.spans, len(table)/smallestSet)
 	for c := memory.At(table, 0); c.More(); {
 		start := c.Pos()
 		length, size := c.Length()
@@ -241,28 +207,16 @@ func (d *Data) readAranges() {
 		if set.Take((start - set.Pos()) & 15); set.Failed() || version != 2 || addressSize != 8 {
 			continue
 		}
-		for d.listed[offset] = true; set.More(); {
+		for d.listed = append(d.listed, offset); set.More(); {
 			low := set.Uint(8)
 			d.spans = appendSpan(d.spans, span{low, low + set.Uint(8), offset})
 		}
 	}
+	slices.Sort(d.listed)
 }
 
-// record returns the body of a record that starts with its length, inflating just enough for it.
-func record(s *module.Stream, offset uint64) (body memory.Cursor, offsetSize int) {
-	const longestLength = 12
-	c := memory.At(s.Prefix(offset+longestLength), offset)
-	length, offsetSize := c.Length()
-	if c.Failed() || length > s.Size() {
-		c.Fail()
-		return c, offsetSize
-	}
-	c = memory.At(s.Prefix(c.Pos()+length), c.Pos())
-	return c.Sub(length), offsetSize
+func (d *Data) isListed(offset uint64) bool {
+	_, ok := slices.BinarySearch(d.listed, offset)
+	return ok
 }
 
-// open returns a cursor for something of unknown length, which may be up to limit bytes.
-func open(s *module.Stream, offset, limit uint64) memory.Cursor {
-	data := s.Prefix(offset + limit)
-	return memory.At(data[:min(uint64(len(data)), offset+limit)], offset)
-}

@@ -16,6 +16,7 @@ const (
 
 const (
 	maxRangeList = 1 << 20
+	longestRange = 32
 	// maxSpans bounds what entries that all share one long list can cost.
 	maxSpans = 1 << 22
 )
@@ -40,7 +41,8 @@ func (u *unit) appendRanges(spans []span, e *entry, owner uint64) []span {
 // readRanges reads a list of DWARF 4 and before.
 func (u *unit) readRanges(offset uint64, add func(low, high uint64)) {
 	base := u.address(u.root.low)
-	for c := open(u.data.ranges, offset, maxRangeList); ; {
+	for entries := openList(u.data.ranges, offset, maxRangeList); ; {
+		c := entries.entry(longestRange)
 		switch low, high := c.Uint(8), c.Uint(8); {
 		case low == 0 && high == 0, c.Failed():
 			return
@@ -52,17 +54,17 @@ func (u *unit) readRanges(offset uint64, add func(low, high uint64)) {
 	}
 }
 
-func (u *unit) readRangeList(list value, add func(low, high uint64)) {
-	if table := u.root.rangesBase.n; list.class == classListIndex {
-		c := open(u.data.rnglists, table+list.n*uint64(u.offsetSize), 8)
-		list.n = table + c.Uint(u.offsetSize)
+func (u *unit) readRangeList(at value, add func(low, high uint64)) {
+	if table := u.root.rangesBase.n; at.class == classListIndex {
+		c := open(u.data.rnglists, table+at.n*uint64(u.offsetSize), 8)
+		at.n = table + c.Uint(u.offsetSize)
 	}
-	c := open(u.data.rnglists, list.n, maxRangeList)
-	indexed := func() uint64 { return u.address(value{classAddressIndex, c.ULEB()}) }
+	entries := openList(u.data.rnglists, at.n, maxRangeList)
+	indexed := func() uint64 { return u.address(value{classAddressIndex, entries.ULEB()}) }
 	// Offsets from a base of 0 that the list has set are those of discarded code.
 	base, discarded := u.address(u.root.low), false
 	for {
-		switch c.U8() {
+		switch c := entries.entry(longestRange); c.U8() {
 		case rangeEnd:
 			return
 		case rangeBaseIndex:
