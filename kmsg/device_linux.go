@@ -20,25 +20,41 @@ type device struct {
 	next uint64
 }
 
+// batchSize is how many records are read between two looks at the mark.
+const batchSize = 64
+
 func (d *device) drain(p *parser, budget int) error {
-	buf := make([]byte, maxLine)
-	for budget > 0 {
-		n, err := d.log.Read(buf)
-		budget -= max(n, 64)
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EINVAL):
-			continue // records were overwritten, or one was too long: the next one's number tells
-		case err != nil:
-			return err
+	buf, batch := make([]byte, maxLine), make([]string, 0, batchSize)
+	var ended error
+	for budget > 0 && ended == nil {
+		for batch = batch[:0]; len(batch) < batchSize && budget > 0 && ended == nil; {
+			n, err := d.log.Read(buf)
+			budget -= max(n, 64)
+			switch {
+			case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EINVAL):
+				// Records were overwritten, or one was too long: the next one's number tells.
+			case err != nil:
+				ended = err
+			default:
+				batch = append(batch, string(buf[:n]))
+			}
 		}
-		text := string(buf[:n])
+		if len(batch) > 0 {
+			d.parse(p, batch, d.findFirst(buf))
+		}
+	}
+	if errors.Is(ended, io.EOF) {
+		return nil
+	}
+	return ended
+}
+
+func (d *device) parse(p *parser, records []string, overrun bool) {
+	for _, text := range records {
 		h, _, ok := cutHeader(text)
 		if !ok {
 			continue
 		}
-		overrun := d.findFirst(buf)
 		switch {
 		case d.next != 0 && h.sequence > d.next:
 			p.lost += int(h.sequence - d.next)
@@ -51,10 +67,10 @@ func (d *device) drain(p *parser, budget int) error {
 		}
 		p.setBeforeStart(d.mark != nil || h.sequence < d.first)
 		for line := range strings.Lines(text) {
-			p.parseLine(strings.TrimSuffix(line, "\n"))
+			// The kernel escapes all but printable ASCII, so there is nothing to clean.
+			p.parseClean(strings.TrimSuffix(line, "\n"))
 		}
 	}
-	return nil
 }
 
 // findFirst looks for the run's first record, and reports whether it was

@@ -118,6 +118,11 @@ func TestDevice(t *testing.T) {
 	killed := func(priority, sequence int) string {
 		return fmt.Sprintf("%d,%d,1,-;Out of memory: Killed process %[2]d (a)\n SUBSYSTEM=cpu", priority, sequence)
 	}
+	var backlog script
+	for sequence := 1; sequence < batchSize; sequence++ {
+		backlog = append(backlog, fmt.Sprintf("6,%d,1,-;eth0: link up", sequence))
+	}
+	backlog = append(backlog, killed(3, batchSize))
 	for name, c := range map[string]struct {
 		log, mark script
 		want      []string
@@ -125,7 +130,7 @@ func TestDevice(t *testing.T) {
 	}{
 		"quiet run":       {script{killed(3, 5)}, nil, []string{"oom true 5"}, 0},
 		"both sides":      {script{killed(3, 5), killed(3, 6)}, script{killed(3, 6)}, []string{"oom true 5", "oom false 6"}, 0},
-		"comes mid-read":  {script{killed(3, 5), killed(3, 6)}, script{io.EOF, killed(3, 6)}, []string{"oom true 5", "oom false 6"}, 0},
+		"comes mid-read":  {append(backlog, killed(3, 65)), script{io.EOF, killed(3, 65)}, []string{"oom true 64", "oom false 65"}, 0},
 		"from user space": {script{killed(12, 5), killed(3, 6)}, script{killed(12, 5)}, []string{"oom false 6"}, 0},
 		"overrun":         {script{killed(3, 5), unix.EPIPE, killed(3, 50)}, script{killed(3, 6)}, []string{"oom true 5", "oom false 50"}, 44},
 		"early overrun":   {script{unix.EPIPE, killed(3, 50)}, script{unix.EPIPE}, []string{"oom false 50"}, 1},

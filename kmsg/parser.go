@@ -64,7 +64,10 @@ func (p *parser) setBeforeStart(before bool) {
 
 func (p *parser) parseLine(line string) {
 	line = strings.TrimPrefix(strings.ToValidUTF8(string(ansi.Strip([]byte(line))), ""), "\ufeff")
-	line = strings.ReplaceAll(line, "\u00a0", " ") // as a log copied from a web page has
+	p.parseClean(strings.ReplaceAll(line, "\u00a0", " ")) // as a log copied from a web page has
+}
+
+func (p *parser) parseClean(line string) {
 	h, text, isRecord := cutHeader(line)
 	switch {
 	case isRecord && p.continues(h):
