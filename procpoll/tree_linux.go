@@ -3,6 +3,7 @@ package procpoll
 import (
 	"bytes"
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -11,8 +12,9 @@ import (
 
 // List is [Tree.Take] without the threads.
 //
-// It reads the parent of every process on the machine. The children files
-// would cost a read for each thread, and not every kernel has them.
+// It reads the parent of every process on the machine but the kernel's own, of
+// which a large one has thousands. The children files of the tree would cost a
+// read for each thread, and not every kernel has them.
 func (t Tree) List(previous *Sample) *Sample {
 	if previous == nil {
 		previous = &Sample{}
@@ -29,9 +31,11 @@ func (t Tree) List(previous *Sample) *Sample {
 
 	pids, _ := procfile.Numbers("/proc", procfile.MaxPID)
 	var candidates []Process
+	var kernelThreads []int
 	var root Process
 	for _, pid := range pids {
-		if previous.outsiders[pid] {
+		_, isKernelThread := slices.BinarySearch(kernelThreads, pid)
+		if previous.outsiders[pid] || isKernelThread && pid != t.Root {
 			sample.outsiders[pid] = true
 			continue
 		}
@@ -46,6 +50,8 @@ func (t Tree) List(previous *Sample) *Sample {
 		}
 		if pid == t.Root {
 			root = p
+		} else if stat.Kernel && stat.PPID == 0 {
+			kernelThreads = procfile.Children(pid) // of kthreadd
 		}
 		candidates = append(candidates, p)
 	}

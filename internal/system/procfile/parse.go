@@ -9,11 +9,16 @@ import (
 // Tick is the unit of the times in a stat file on every Linux machine that Go supports.
 const Tick = 10 * time.Millisecond
 
+// kernelThread is the kernel's PF_KTHREAD, among the flags in a stat file.
+const kernelThread = 0x200000
+
 // Stat is what hangwatch uses of a stat file.
 type Stat struct {
 	Name  string
 	State byte
 	PPID  int
+	// Kernel is true of a thread of the kernel's.
+	Kernel bool
 	// TTY is the controlling terminal, or 0.
 	TTY     int
 	Threads int
@@ -38,6 +43,8 @@ func ParseStat(text []byte) (Stat, bool) {
 			stat.PPID = number(word)
 		case 7:
 			stat.TTY = number(word)
+		case 9:
+			stat.Kernel = number(word)&kernelThread != 0
 		case 14, 15:
 			stat.CPU += time.Duration(number(word)) * Tick
 		case 20:

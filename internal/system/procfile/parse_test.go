@@ -31,6 +31,11 @@ func FuzzStatWithAnyName(f *testing.F) {
 	})
 }
 
+func TestStatOfAKernelThread(t *testing.T) {
+	stat, _ := ParseStat([]byte("2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 0 2 0 0 20 0 1 0 3 0 0"))
+	assert.True(t, stat.Kernel)
+}
+
 func TestStatus(t *testing.T) {
 	status := ParseStatus([]byte(statusText))
 	assert.Equal(t, Status{State: 'D', TGID: 40, TracerPID: 9, InnerID: 3, Pending: 2, Blocked: 1 << 63, Caught: 0x2000, Switches: 7}, status)

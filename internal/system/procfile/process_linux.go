@@ -13,7 +13,7 @@ func ReadStat(pid int) (Stat, bool) {
 		return Stat{}, false
 	}
 	return Stat{
-		Name: s.Comm, State: s.State[0], PPID: s.PPID, TTY: s.TTY, Threads: s.NumThreads,
+		Name: s.Comm, State: s.State[0], PPID: s.PPID, Kernel: s.Flags&kernelThread != 0, TTY: s.TTY, Threads: s.NumThreads,
 		CPU: time.Duration(s.UTime+s.STime) * Tick, Started: time.Duration(s.Starttime) * Tick,
 	}, true
 }

@@ -110,6 +110,17 @@ func Numbers(path string, limit int) (numbers []int, cut bool) {
 	return slices.Compact(numbers), cut
 }
 
+// Children lists, in order, the children of a process's first thread. It may miss some, or all.
+func Children(pid int) []int {
+	text, _ := Read(TaskDir(pid, pid) + "/children")
+	var children []int
+	for word := range bytes.FieldsSeq(text) {
+		children = append(children, number(word))
+	}
+	slices.Sort(children)
+	return children
+}
+
 // ReadStatus reads the status file in dir; it is zero if that has gone.
 func ReadStatus(dir string) Status {
 	text, _ := Read(dir + "/status")

@@ -25,6 +25,7 @@ func TestReadARealProcess(t *testing.T) {
 	assert.Equal(t, []any{"sleep", os.Getpid(), 1}, []any{stat.Name, stat.PPID, stat.Threads})
 	assert.Equal(t, pid, ReadStatus(TaskDir(pid, pid)).TGID)
 	assert.Equal(t, []string{"sleep", long}, Cmdline(pid))
+	assert.False(t, stat.Kernel)
 	assert.Contains(t, Environ(pid), "PATH="+os.Getenv("PATH"))
 	text, err := Read(Dir(pid) + "/stat")
 	require.NoError(t, err)
@@ -39,6 +40,19 @@ func TestReadARealProcess(t *testing.T) {
 	assert.Equal(t, "sleep\n", string(name))
 	assert.True(t, IssuedSince(pid, pid))
 	assert.False(t, IssuedSince(pid, MaxPID))
+}
+
+func TestChildren(t *testing.T) {
+	shell := testprog.Start(t, "sh", "-c", "sleep 60 & sleep 60 & wait")
+	if _, err := os.Stat(TaskDir(shell, shell) + "/children"); err != nil {
+		assert.Empty(t, Children(shell), "a kernel without the file")
+		return
+	}
+	testprog.Until(t, "both have started", func() bool { return len(Children(shell)) == 2 })
+	for _, child := range Children(shell) {
+		stat, _ := ReadStat(child)
+		assert.Equal(t, shell, stat.PPID)
+	}
 }
 
 func TestMissingProcess(t *testing.T) {
