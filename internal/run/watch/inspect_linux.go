@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -83,6 +84,7 @@ func inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	rep.Test = opts.Test
 	result := o.capture(ctx, rep, how, opts.Sample > 0)
 	result.Release()
+	go prepareJSON()
 	if len(rep.Processes) == 0 || rep.Processes[0].PID != pid {
 		return nil, fmt.Errorf("process %d exited before its snapshot", pid)
 	}
@@ -105,6 +107,11 @@ func inspect(ctx context.Context, pid int, opts InspectOptions) (*report.Report,
 	}
 	hideSecrets(rep, environ, nil)
 	return rep, nil
+}
+
+// prepareJSON has encoding/json learn the report's types, which takes a tenth of a small snapshot's time.
+func prepareJSON() {
+	_ = (&report.Report{Processes: []report.Process{{Threads: make([]report.Thread, 1)}}}).WriteJSON(io.Discard)
 }
 
 // readable returns the process that id is, or is a thread of, if its memory may be read.
