@@ -43,7 +43,8 @@ func TestReadARealProcess(t *testing.T) {
 }
 
 func TestChildren(t *testing.T) {
-	shell := testprog.Start(t, "sh", "-c", "sleep 60 & sleep 60 & wait")
+	const follower = "tail -s 0.05 --pid $$ -f /dev/null & " // ends with the shell
+	shell := testprog.Start(t, "sh", "-c", follower+follower+"wait")
 	if _, err := os.Stat(TaskDir(shell, shell) + "/children"); err != nil {
 		assert.Empty(t, Children(shell), "a kernel without the file")
 		return
