@@ -1,5 +1,9 @@
 //go:build linux
 
+// Every test pays for start-up, and nothing here needs these two services of the runtime.
+//go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
+
 // Hangwatch runs a command under a time limit and, if it hangs, says where, why
 // and which thread is to blame. See "hangwatch --help".
 package main

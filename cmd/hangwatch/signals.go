@@ -31,10 +31,15 @@ func (s subscription) wait() <-chan os.Signal {
 
 // subscribe returns at once, so that a run can be prepared meanwhile.
 func subscribe() subscription {
-	received, ready := signals.Subscribe()
-	inherited.KeepIgnoringPipe()
-	distinct := make(chan os.Signal, cap(received))
-	go dropEchoes(received, distinct)
+	received, subscribed := signals.Subscribe()
+	distinct, ready := make(chan os.Signal, cap(received)), make(chan struct{})
+	go func() {
+		inherited.KeepIgnoringPipe()
+		threads.Reserve(true) // the run would do so itself, but later
+		<-subscribed
+		close(ready)
+		dropEchoes(received, distinct)
+	}()
 	return subscription{distinct, ready}
 }
 

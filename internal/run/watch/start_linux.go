@@ -127,7 +127,6 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 		cmd.Env, started = r.chooseGroup(&attr, cmd.Env)
 		defer started()
 	}
-	threads.Reserve(r.host != nil)
 	r.preload(cmd, id)
 	added, gaps := r.gpus.Arm(r.environ)
 	cmd.Env, r.gaps = withVariables(cmd.Env, added), append(r.gaps, gaps...)
@@ -141,6 +140,7 @@ func (r *run) launch(cmd *exec.Cmd) (err error) {
 	}
 	r.outputs, r.progress = identifyOutputs(r.relay.Stdout, r.relay.Stderr), r.cfg.Progress
 	cmd.Stdout, cmd.Stderr = r.relay.Stdout, r.relay.Stderr
+	threads.Reserve(r.host != nil)
 	if r.host != nil && r.host.Subscribed != nil {
 		<-r.host.Subscribed
 	}
