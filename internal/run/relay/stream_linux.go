@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +22,8 @@ const (
 	slowWrite = 50 * time.Millisecond
 	// maxPipe is as much as a pipe of an ordinary user can hold.
 	maxPipe = 1 << 20
+	// A stream gets such a pipe only after this many bytes, as the pipes of a user share 64 MiB.
+	longFlood = 16 << 20
 )
 
 // A stream is one pipe or pseudo-terminal from the command.
@@ -94,7 +95,7 @@ func (s *stream) watchReader() (stop func()) {
 
 // copy returns the error that ended the reading, if one did.
 func (s *stream) copy() error {
-	buffer := make([]byte, firstBuffer)
+	buffer, untilLong := make([]byte, firstBuffer), longFlood
 	for {
 		n, err := s.from.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -109,19 +110,23 @@ func (s *stream) copy() error {
 			buffer = buffer[:firstBuffer]
 		case n == len(buffer) && n < floodBuffer:
 			if 4*n == floodBuffer && cap(buffer) < floodBuffer {
-				widen(s.from)
-				widen(s.to.file) // so that the reader has work while we scan
+				widen(s.from, floodBuffer)
+				widen(s.to.file, floodBuffer) // so that the reader has work while we scan
 			}
 			buffer = slices.Grow(buffer, 3*n)[:4*n]
+		case len(buffer) == floodBuffer && untilLong > 0:
+			if untilLong -= n; untilLong <= 0 {
+				widen(s.from, maxPipe)
+			}
 		}
 	}
 }
 
 // widen makes room for a flood in file, if that is a pipe.
-func widen(file *os.File) {
+func widen(file *os.File, size int) {
 	control(file, func(fd int) {
-		if size, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err == nil && size < floodBuffer {
-			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodBuffer)
+		if now, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0); err == nil && now < size {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size)
 		}
 	})
 }
@@ -141,14 +146,7 @@ func (s *stream) copyRest(buffer []byte) (open bool) {
 
 // pass reports whether the stream goes on.
 func (s *stream) pass(p []byte, now time.Time) bool {
-	// In a flood, scanning costs as much as the copy, so it gets another core.
-	if len(p) >= floodBuffer/4 {
-		var scanning sync.WaitGroup
-		scanning.Go(func() { s.scan.Scan(p, now) })
-		defer scanning.Wait()
-	} else {
-		s.scan.Scan(p, now)
-	}
+	s.scan.Scan(p, now)
 	s.to.lines.add(p)
 	if s.keyboard != nil {
 		s.keyboard.copyModes() // before a prompt shows
