@@ -93,6 +93,24 @@ func TestCompilers(t *testing.T) {
 	}
 }
 
+// DWARF allows any codes in any order.
+func TestAbbreviationsOutOfOrder(t *testing.T) {
+	source, err := filepath.Abs(loader)
+	require.NoError(t, err)
+	before, table, found := strings.Cut(testprog.Run(t, "g++", "-g", "-O2", "-S", "-o", "-", source), ".Ldebug_abbrev0:\n")
+	require.True(t, found)
+	const entryEnd = "\t.byte\t0\n\t.byte\t0\n"
+	const unused = "\t.uleb128 0x100000\n\t.uleb128 0x24\n\t.byte\t0\n" + entryEnd
+	first, rest, _ := strings.Cut(table, entryEnd+"\t.uleb128 0x2\n")
+	second, rest, _ := strings.Cut(rest, entryEnd+"\t.uleb128 0x3\n")
+	table = unused + "\t.uleb128 0x2\n" + second + entryEnd + first + entryEnd + "\t.uleb128 0x3\n" + rest
+
+	exe := filepath.Join(t.TempDir(), "loader")
+	require.NoError(t, os.WriteFile(exe+".s", []byte(before+".Ldebug_abbrev0:\n"+table), 0o644))
+	testprog.Run(t, "g++", "-pthread", "-o", exe, exe+".s")
+	requireMarks(t, loader, inFile(stackOf(t, exe), exe))
+}
+
 func TestRust(t *testing.T) {
 	const source = "testdata/parked.rs"
 	exe := filepath.Join(t.TempDir(), "parked")

@@ -8,8 +8,6 @@ import (
 
 const (
 	maxAbbrevTable = 256 << 10
-	maxAbbrevCode  = 1 << 16
-	maxCodeGap     = 256
 	maxFields      = 256
 )
 
@@ -31,7 +29,9 @@ type abbrevKey struct {
 type abbrevTable struct {
 	format
 	unread list
-	byCode []*abbrev
+	// Compilers count up from 1. Any other code is in far.
+	counted []*abbrev
+	far     map[uint64]*abbrev
 }
 
 func (d *Data) abbrevTable(offset uint64, f format) *abbrevTable {
@@ -48,13 +48,16 @@ func (t *abbrevTable) next(c *memory.Cursor) *abbrev {
 	if code == 0 {
 		return nil
 	}
-	for code >= uint64(len(t.byCode)) || t.byCode[code] == nil {
+	for code > uint64(len(t.counted)) {
+		if a := t.far[code]; a != nil {
+			return a
+		}
 		if !t.readOne() {
 			c.Fail()
 			return nil
 		}
 	}
-	return t.byCode[code]
+	return t.counted[code-1]
 }
 
 func (t *abbrevTable) readOne() bool {
@@ -78,16 +81,17 @@ func (t *abbrevTable) readOne() bool {
 		}
 		a.fields = append(a.fields, f)
 	}
-	// Compilers count up, so a far code would only make byCode large.
-	tooFar := code > min(uint64(len(t.byCode))+maxCodeGap, maxAbbrevCode)
-	if code == 0 || tooFar || len(a.fields) == maxFields || c.Failed() {
+	switch {
+	case code == 0 || len(a.fields) == maxFields || c.Failed():
 		c.Fail()
 		return false
+	case code == uint64(len(t.counted))+1:
+		t.counted = append(t.counted, a)
+	case t.far == nil:
+		t.far = map[uint64]*abbrev{code: a}
+	default:
+		t.far[code] = a
 	}
-	if missing := int(code) + 1 - len(t.byCode); missing > 0 {
-		t.byCode = append(t.byCode, make([]*abbrev, missing)...)
-	}
-	t.byCode[code] = a
 	return true
 }
 

@@ -219,4 +219,3 @@ func (d *Data) isListed(offset uint64) bool {
 	_, ok := slices.BinarySearch(d.listed, offset)
 	return ok
 }
-
