@@ -118,6 +118,16 @@ func TestAsAContainersInit(t *testing.T) {
 	assert.Contains(t, functions(j.ends(130).report("r")), "nap")
 }
 
+func TestSourceIsQuotedFromTheCommandsOwnMounts(t *testing.T) {
+	t.Parallel()
+	python := testprog.Tool(t, "/usr/bin/python3")
+	j := start(t, `mkdir app; echo 'outside()' >app/job.py
+		echo 'import time; print("ready", flush=True); time.sleep(1000)' >inner.py
+		exec hangwatch `+unshare(t, "--mount")+`sh -c 'mount --bind inner.py app/job.py && exec `+python+` "$PWD/app/job.py"'`)
+	j.await("stdout", "ready").signal(unix.SIGTERM).ends(143)
+	assert.Contains(t, j.read("stderr"), "| import time; ")
+}
+
 func TestLimitHoldsWithoutProc(t *testing.T) {
 	t.Parallel()
 	j := finish(t, 124, unshare(t, "--mount")+`sh -c "mount -t tmpfs none /proc && hangwatch $SOON --kill-after 0 --json r sh -c 'subject nap; exit'"`)

@@ -109,11 +109,7 @@ func readSource(pid int, f report.Frame, visit func(line string)) {
 	if f.Line <= 0 || !slices.Contains(sourceExtensions, strings.ToLower(filepath.Ext(f.File))) {
 		return
 	}
-	name := f.File
-	if !filepath.IsAbs(name) {
-		name = procfile.Dir(pid) + "/cwd/" + name
-	}
-	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	file, err := open(pid, f)
 	if err != nil {
 		return
 	}
@@ -134,9 +130,30 @@ func readSource(pid int, f report.Frame, visit func(line string)) {
 	}
 }
 
+// open opens a frame's source as its process sees it. Compiled code may come from outside
+// its container, so its source is also looked for here, as is that of a process that has gone.
+func open(pid int, f report.Frame) (*os.File, error) {
+	const flags = os.O_RDONLY | unix.O_NONBLOCK
+	if !filepath.IsAbs(f.File) {
+		return os.OpenFile(procfile.Dir(pid)+"/cwd/"+f.File, flags, 0)
+	}
+	root := procfile.Dir(pid) + "/root"
+	file, err := os.OpenFile(root+f.File, flags, 0)
+	if err == nil {
+		return file, nil
+	}
+	if _, gone := os.Stat(root); gone == nil && f.Language == "python" {
+		return nil, err
+	}
+	return os.OpenFile(f.File, flags, 0)
+}
+
 // mayHaveChanged reports whether a source that was last edited then may not be the one from which the loaded binary was built.
 func mayHaveChanged(pid int, binary string, edited time.Time) bool {
-	built, err := os.Stat(binary)
+	built, err := os.Stat(procfile.Dir(pid) + "/root" + binary)
+	if err != nil { // the maps of a process in a chroot have our paths
+		built, err = os.Stat(binary)
+	}
 	if err != nil {
 		return false
 	}
