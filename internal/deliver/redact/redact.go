@@ -59,16 +59,27 @@ func (r *Redactor) AddValue(value string) {
 
 // addCredentials learns what stands in a secret's place in text, so that it is known elsewhere too.
 func (r *Redactor) addCredentials(text string) {
+	defer func() {
+		if recover() != nil {
+			r.AddValue(text)
+		}
+	}()
 	for _, s := range credentials(text) {
 		r.AddValue(text[s.start:s.end])
 	}
 }
 
 // Text returns text with [Mark] in place of each secret.
-func (r *Redactor) Text(text string) string {
+func (r *Redactor) Text(text string) (redacted string) {
 	if len(text) < minLength {
 		return text
 	}
+	// A bug costs this one text, and leaves no other unredacted.
+	defer func() {
+		if recover() != nil {
+			redacted = Mark
+		}
+	}()
 	spans := credentials(text)
 	for value := range r.values {
 		spans = append(spans, occurrences(text, value)...)

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
@@ -120,4 +121,13 @@ func TestReport(t *testing.T) {
 	assert.Equal(t, report.Blocked, rep.Verdict.Kind)
 	assert.Equal(t, report.Frame{Function: "python", Language: "python", Source: `login("[redacted]")`}, frames[0])
 	assert.Equal(t, "None", rep.Processes[0].Threads[0].Locals[1].Value)
+}
+
+func TestABugHidesItsTextAndSparesNoOther(t *testing.T) {
+	defer func(sound []place) { places = sound }(places)
+	places = append(slices.Clone(places), place{hint: "trigger"}) // with no pattern
+	rep := &report.Report{Command: []string{"trigger " + token}, OutputTail: []report.Line{{Text: "a trigger"}, {Text: "--password=" + token}}}
+	new(Redactor).Report(rep)
+	assert.Equal(t, []string{Mark}, rep.Command)
+	assert.Equal(t, []report.Line{{Text: Mark}, {Text: "--password=" + Mark}}, rep.OutputTail)
 }
