@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -123,16 +124,21 @@ func (r *Report) waitingSets() map[int]*RankSet {
 	return sets
 }
 
-// awaitedCall returns the call in which all the threads with that stack wait, or "".
+// awaitedCall names the calls in which the threads with that stack wait, or returns "" unless all do.
 func awaitedCall(sets map[int]*RankSet, s *sharedStack) string {
-	first := sets[s.ranks[0]]
-	if first == nil || first.Frame == nil || first.Frame.Line != s.Frames[s.user].Line {
-		return ""
-	}
+	const mostNamed = 2
+	var calls []string
 	for _, rank := range s.ranks {
-		if sets[rank] == nil || sets[rank].Call != first.Call {
+		set := sets[rank]
+		if set == nil || set.Call == "" || set.Frame == nil || set.Frame.Line != s.Frames[s.user].Line {
 			return ""
 		}
+		if len(calls) <= mostNamed && !slices.Contains(calls, set.Call) {
+			calls = append(calls, set.Call)
+		}
 	}
-	return first.Call
+	if len(calls) > mostNamed {
+		return "different calls"
+	}
+	return strings.Join(calls, " or ")
 }

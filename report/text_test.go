@@ -185,6 +185,22 @@ func TestTheTableOfRanksIsOnTheFirstScreen(t *testing.T) {
 	assert.Contains(t, rest, "place19")
 }
 
+// With NCCL they all poll at their next wait for the GPU.
+func TestRanksAtOneLineWaitInTheirOwnCollectives(t *testing.T) {
+	r := hung(ownFrame("step"))
+	first := r.Processes[0]
+	r.Processes = nil
+	for rank, call := range []string{"all_reduce", "broadcast"} {
+		p, thread := first, first.Threads[0]
+		thread.TID, thread.State = first.PID+rank, "R"
+		p.PID, p.Rank, p.Threads = thread.TID, &rank, []Thread{thread}
+		r.Processes = append(r.Processes, p)
+		r.Ranks = append(r.Ranks, RankSet{Ranks: []int{rank}, State: RankInCollective, Call: call, Frame: &thread.Frames[0]})
+	}
+	r.Verdict.Culprits = append(r.Verdict.Culprits, first.PID+1)
+	assert.Contains(t, r.Text(), "in ranks 0-1 · waits in all_reduce or broadcast\n")
+}
+
 // BenchmarkDeepCrowd draws 500 threads of up to 1,000 frames, no two alike.
 func BenchmarkDeepCrowd(b *testing.B) {
 	r := hung(ownFrame("main"))

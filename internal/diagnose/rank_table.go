@@ -69,13 +69,21 @@ func userFrames(frames []report.Frame) (own []report.Frame) {
 	return own
 }
 
-// inPlace is " in " and the user's innermost frame, or "" without one.
-func inPlace(frames []report.Frame) string {
+// userPlace names the user's innermost frame; it is "" without one.
+func userPlace(frames []report.Frame) string {
 	t := thread{Thread: &report.Thread{Frames: frames}}
 	if !t.hasUser() {
 		return ""
 	}
-	return t.in()
+	return t.place()
+}
+
+// inPlace is " in " and that frame, or "".
+func inPlace(frames []report.Frame) string {
+	if place := userPlace(frames); place != "" {
+		return " in " + place
+	}
+	return ""
 }
 
 func numbers(sets ...rankSet) (ranks []int) {

@@ -289,7 +289,7 @@ func doing(t *thread) string {
 // where completes "it waits", as in " in all_reduce, called from train (train.py:9)".
 func (r *rankFinding) where() string {
 	text := " in " + cmp.Or(r.call.name, "a collective")
-	if place, ok := strings.CutPrefix(inPlace(r.frames), " in "); ok {
+	if place := userPlace(r.frames); place != "" {
 		text += ", called from " + place
 	}
 	return text
