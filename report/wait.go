@@ -47,6 +47,8 @@ type Wait struct {
 	Periodic bool `json:"periodic,omitempty"`
 	// Length is that of a sleep, where it could be read.
 	Length Seconds `json:"length,omitempty"`
+	// Remaining says that Length is what is left of the sleep: one until a deadline tells no more.
+	Remaining bool `json:"remaining,omitempty"`
 	// Confirmed says that the thread did not run while the rest was read, and
 	// that what was read passed every check.
 	Confirmed bool `json:"confirmed,omitempty"`

@@ -96,6 +96,8 @@ func TestProcesses(t *testing.T) {
 		{"flock-twice", report.Deadlock, report.Proven, "flock_twice", "/lock, held by itself", 0},
 		{"socketpair", report.Deadlock, report.Likely, "await_peer await_parent", "", 0},
 		{"tcp", report.Blocked, "", "await_server", "-> 127.0.0.1:", 1},
+		{"sleep", report.Blocked, "", "sleep_for", "sleeps for 16m40s", 0},
+		{"deadline", report.Blocked, "", "sleep_until", "sleeps for another 1", 0},
 		{"stdin", report.Blocked, "", "ask", "standard input", 1},
 		{"stopped", report.Stopped, report.Proven, "stop_here", "", 0},
 		{"vfork", report.Uninterruptible, report.Proven, "spawn", "", 0},

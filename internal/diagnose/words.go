@@ -73,6 +73,8 @@ func waitText(t, holder *thread) string {
 		text = "is blocked in " + cmp.Or(t.Syscall, t.Wchan, "the kernel")
 	case known.verb == "": // a kind from a later version
 		text = "waits on " + cmp.Or(w.Object, string(w.Kind))
+	case w.Kind == report.WaitSleep && w.Length > 0 && w.Remaining:
+		text += " for another " + w.Length.String()
 	case w.Kind == report.WaitSleep && w.Length > 0:
 		text += " for " + w.Length.String()
 	case w.Kind == report.WaitPoll && w.Object == "" && holder == nil:

@@ -156,6 +156,7 @@ func (c call) sleep(timespec uint64, now time.Duration) *report.Wait {
 	nanoseconds, _ := c.Memory.Uint64(timespec + 8)
 	if err == nil && seconds < 1<<32 && nanoseconds < 1e9 {
 		wait.Length = report.Seconds(max(time.Duration(seconds*1e9+nanoseconds)-now, 0).Seconds())
+		wait.Remaining = now != 0
 	}
 	return wait
 }

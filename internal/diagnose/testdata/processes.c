@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 
 static int up[2], down[2];
 static char page[4096];
@@ -25,6 +26,8 @@ STEP(fill_pipe, ready(); while (write(up[1], page, sizeof page) > 0) {})
 STEP(reap, wait(0))
 STEP(read_reply, hear(up))
 STEP(read_request, ready(); hear(down))
+STEP(sleep_for, ready(); sleep(1000))
+STEP(sleep_until, struct timespec end; clock_gettime(CLOCK_MONOTONIC, &end); end.tv_sec += 1000; ready(); clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, 0))
 STEP(read_own_pipe, ready(); hear(up))
 STEP(hold_pipe, ready(); while (!never) pause())
 STEP(poll_pipes, struct pollfd fds[2] = {0}; fds[0].fd = up[0]; fds[1].fd = down[0]; fds[0].events = fds[1].events = POLLIN; poll(fds, 2, -1))
@@ -78,6 +81,8 @@ int main(int argc, char **argv) {
     IGNORE(connect(up[0] = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, size));
     start(heartbeat), await_server(0);
   }
+  SCENARIO("sleep") sleep_for(0);
+  SCENARIO("deadline") sleep_until(0);
   SCENARIO("stdin") start(churn), ask(0);
   SCENARIO("stopped") start(idle_worker), fork() ? reap(0) : stop_here(0);
   SCENARIO("vfork") spawn(0);
