@@ -40,6 +40,7 @@ type processMark struct {
 	onTerminal  bool
 	unflushed   string
 	pools       map[int]cpython.PoolWork
+	imports     cpython.Imports
 }
 
 type fileMark struct {
@@ -72,7 +73,7 @@ func Mark(modules *module.Set, outputs Outputs) Marks {
 			peek(modules, p.PID, func(space *module.Space, mem *memory.Cache) {
 				python, _ := cpython.Read(space, mem)
 				m.unflushed = outputs.unflushed(p.PID, space, mem, python)
-				m.pools = python.PoolWork(mem)
+				m.pools, m.imports = python.PoolWork(mem), python.Imports(mem)
 			})
 		}
 	}

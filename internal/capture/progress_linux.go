@@ -60,7 +60,7 @@ func Compare(marks []Marks, lines Lines) (advance Advance) {
 			}
 		}
 		if lines.Chosen == nil {
-			signs = slices.Concat(signs, c.turnover(), c.poolWork())
+			signs = slices.Concat(signs, c.turnover(), c.poolWork(), c.importing(late.processes[pid]))
 		}
 		for _, sign := range signs {
 			sign.PID = pid
@@ -246,6 +246,17 @@ func (c course) poolWork() []report.Sign {
 		if sameBatch && advances {
 			return []report.Sign{{Text: "finishing a pool's tasks", Trend: report.TrendRising}}
 		}
+	}
+	return nil
+}
+
+// importing finds a Python that still loads its code, which takes long without cached bytecode or on a network's disk.
+// Every program imports before it hangs, so this one must have gone on since a late mark, and not be done.
+func (c course) importing(late *processMark) []report.Sign {
+	modules := func(m *processMark) uint64 { return m.imports.Modules }
+	goesOn := late != nil && modules(late) != 0 && modules(late) < modules(c.last) && c.last.imports.Underway
+	if goesOn && rises(c, modules) {
+		return []report.Sign{{Text: "importing Python modules", Trend: report.TrendRising}}
 	}
 	return nil
 }

@@ -68,6 +68,8 @@ func TestSignsOfProgress(t *testing.T) {
 		"commands":    {Text: "starting and finishing commands"},
 		"thread pool": {Text: "finishing a pool's tasks", Trend: report.TrendRising},
 		"map":         {Text: "finishing a pool's tasks", Trend: report.TrendRising},
+		"imports":     {Text: "importing Python modules", Trend: report.TrendRising},
+		"imported":    {},
 		"stuck map":   {},
 		"naps":        {},
 		"probes":      {},

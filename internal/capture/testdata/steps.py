@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import functools
+import importlib
 import itertools
 import multiprocessing
 import os
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 log = open("log", "a", buffering=1)  # noqa: SIM115
@@ -60,6 +62,10 @@ def next_task(kind):
     begun.acquire()
 
 
+def add_module(n):
+    sys.modules[f"module{n}"] = types.ModuleType("module")
+
+
 STEPS = {
     "log": lambda n: log.write(f"step {n}\n"),
     "gauges": lambda n: log.write(f"cpu {n * 37 % 11}.{n}\n"),
@@ -73,12 +79,22 @@ STEPS = {
     "thread pool": lambda n: next_task("threads"),
     "map": lambda n: next_task("processes"),
     "stuck map": lambda n: next_task("stuck"),
+    "imports": add_module,
+    "imported": add_module,
     "naps": lambda n: command("sleep", str(1000 + n)),
     "probes": lambda n: command("cat"),
 }
 
-count = itertools.count()
-for _ in sys.stdin:
-    STEPS[sys.argv[1]](next(count))
-    STEPS[sys.argv[1]](next(count))
-    os.write(3, b".")
+
+def serve():
+    count = itertools.count()
+    for _ in sys.stdin:
+        STEPS[sys.argv[1]](next(count))
+        STEPS[sys.argv[1]](next(count))
+        os.write(3, b".")
+
+
+if sys.argv[1] == "imports":
+    sys.meta_path.insert(0, types.SimpleNamespace(find_spec=lambda *_: serve()))
+    importlib.import_module("a_large_package")
+serve()
