@@ -47,7 +47,11 @@ func (s RankSet) doing() string {
 		text = string(s.State)
 	}
 	if c := s.Collective; c != nil {
-		if c.Name != s.Call {
+		switch {
+		case c.Name == s.Call:
+		case c.Finished: // NCCL may pair it with another, and go on
+			text += ", after " + c.Name
+		default:
 			text += ": " + c.Name
 		}
 		text += fmt.Sprintf(" #%d", c.Sequence)

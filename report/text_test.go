@@ -185,6 +185,11 @@ func TestTheTableOfRanksIsOnTheFirstScreen(t *testing.T) {
 	assert.Contains(t, rest, "place19")
 }
 
+func TestARankIsNotShownInACollectiveThatItHasFinished(t *testing.T) {
+	set := RankSet{State: RankInCollective, Call: "all_reduce", Collective: &Collective{Group: "0", Sequence: 10, Name: "barrier", Finished: true}}
+	assert.Equal(t, "all_reduce, after barrier #10", set.doing())
+}
+
 // With NCCL they all poll at their next wait for the GPU.
 func TestRanksAtOneLineWaitInTheirOwnCollectives(t *testing.T) {
 	r := hung(ownFrame("step"))

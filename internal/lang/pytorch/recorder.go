@@ -103,6 +103,9 @@ func (r ring) entry(mem *memory.Cache, back uint64) (e entry, ok bool) {
 	}
 	retired, fields := data[r.stride-retiredFromEnd], data[r.head:]
 	e.Backend, e.Name, ok = strings.Cut(text(mem, fields[name:]), ":")
+	if e.Name == "all_reduce_barrier" { // NCCL's name for what the user called
+		e.Name = "barrier"
+	}
 	e.Group, e.Sequence = text(mem, fields[groupName:]), int(word(fields, sequence))
 	e.Finished, e.pointToPoint = retired == 1, fields[pointToPoint] == 1
 	if !ok || retired > 1 || fields[pointToPoint] > 1 || e.Sequence < 0 {
