@@ -253,9 +253,10 @@ func (c course) poolWork() []report.Sign {
 // importing finds a Python that still loads its code, which takes long without cached bytecode or on a network's disk.
 // Every program imports before it hangs, so this one must have gone on since a late mark, and not be done.
 func (c course) importing(late *processMark) []report.Sign {
-	modules := func(m *processMark) uint64 { return m.imports.Modules }
-	goesOn := late != nil && modules(late) != 0 && modules(late) < modules(c.last) && c.last.imports.Underway
-	if goesOn && rises(c, modules) {
+	if late == nil || late.imports.Modules == 0 {
+		return nil
+	}
+	if now := c.last.imports; now.Underway && now.Modules > late.imports.Modules {
 		return []report.Sign{{Text: "importing Python modules", Trend: report.TrendRising}}
 	}
 	return nil
