@@ -207,8 +207,11 @@ func (g *graph) suspectLoad(t *thread) gpuCause {
 		}
 		lowest, highest = min(lowest, *d.BusyPercent), max(highest, *d.BusyPercent)
 	}
+	works, collective := highest >= working && (known || lowest >= working), unfinished(t.process.Collectives)
 	switch {
-	case highest >= working && (known || lowest >= working):
+	case works && collective != nil && collective.Backend != "gloo":
+		s.note = fmt.Sprintf("the GPU is %d%% busy and has not finished %s: that waits for other ranks, or behind an earlier kernel", highest, collective.Name)
+	case works:
 		s.blame, s.note = report.BlameProgram, fmt.Sprintf("the GPU is %d%% busy: most likely a kernel that takes long, or does not end", highest)
 	case highest == 0 && t.Activity.GPUQuery != "" && !t.gpu.Blocks:
 		s.note = "but the GPU is idle: the loop may wait for something else as well"

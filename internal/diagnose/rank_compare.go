@@ -116,7 +116,11 @@ func meanwhile(odd, all []rankSet) string {
 	if largest == nil {
 		return ""
 	}
-	return ", while " + subject(numbers(largest), "waits", "wait") + " in " + cmp.Or(largest[0].call.name, "a collective")
+	text, first := ", while "+subject(numbers(largest), "waits", "wait"), odd[0][0]
+	if first.waits() && first.call.name == largest[0].call.name { // only the place tells them apart
+		return text + largest[0].where()
+	}
+	return text + " in " + cmp.Or(largest[0].call.name, "a collective")
 }
 
 func blameOdd(odd, all []rankSet) finding {

@@ -237,3 +237,14 @@ func TestRankCannotMismatchItself(t *testing.T) {
 	rank.Collectives = append(rank.Collectives, report.Collective{Backend: "nccl", Group: "0", Sequence: 1, Name: "all_reduce"})
 	assert.Contains(t, underLauncher("", rank, rank).Verdict.Summary, "all 2 ranks")
 }
+
+func TestARankAloneInAnotherGroupsCollective(t *testing.T) {
+	usual, alone := recorded(onGPU(5), "all_reduce"), recorded(onGPU(9), "all_reduce")
+	alone.Collectives[1].Group = "1"
+	r := underLauncher("", usual, alone, usual)
+	r.GPU = &report.GPU{Devices: []report.Device{{Vendor: "nvidia", BusyPercent: new(100)}}}
+	Report(r)
+	assert.Equal(t, []int{1}, blamedRanks(r))
+	assert.Contains(t, r.Verdict.Summary, "(job.c:9), while ranks 0, 2 wait in all_reduce, called from step (job.c:5)")
+	assert.Equal(t, []string{"the GPU is 100% busy and has not finished all_reduce: that waits for other ranks, or behind an earlier kernel"}, r.Verdict.Notes)
+}
