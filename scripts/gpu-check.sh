@@ -34,14 +34,14 @@ python3 -c 'import torch' || exit # the first import may be silent for longer th
 check "spinning wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" spin
 check "blocking wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" block
 check "PyTorch" '^hangwatch: gpu-wait' '> read_loss +stall.py:9' -- --idle 7s -- python3 examples/gpu_stall/stall.py
+check "NCCL's flight recorder" 'started all_reduce where rank 1 started barrier' \
+  -- --idle 10s -- torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/gpu_stall/ranks.py
 check "kernel's name" 'has not finished count_down' -- --idle 2s --gpu-debugger -- "$work/stall" spin
 check "dump of a hang" '^hangwatch: gpu-wait' 'has not finished reduce_tiles<int>' 'await_ticket \(scenes.cu:19\)' \
   -- --idle 2s --gpu-dump -- "$work/scenes" straggler 7
 check "dump of a fault" '^hangwatch: gpu-fault' 'gather faulted in fetch \(scenes.cu:37\)' -- --gpu-dump -- "$work/scenes" gather 0
 check "dump of a trap" '^hangwatch: gpu-fault' 'give_up faulted at scenes.cu:52' -- --gpu-dump -- "$work/scenes" trap 0
-if dmesg >/dev/null 2>&1; then
-  check "fault just before the exit" '^hangwatch: gpu-fault' -- --gpu-dump -- "$work/scenes" store 0
-fi
+check "fault just before the exit" '^hangwatch: gpu-fault' 'store_and_leave faulted' -- --gpu-dump -- "$work/scenes" store 0
 check "assertion" '^hangwatch: gpu-fault' 'check_rows' 'threadIdx.x < rows' -- -- "$work/scenes" assert 0
 : >"$work/empty" # the faults above would fill the screen
 check "doctor" 'NVIDIA' -- doctor --kmsg "$work/empty"
