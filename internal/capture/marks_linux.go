@@ -12,6 +12,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/lang/cpython"
+	"github.com/hangwatch/hangwatch/internal/lang/pytorch"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
@@ -41,6 +42,8 @@ type processMark struct {
 	unflushed   string
 	pools       map[int]cpython.PoolWork
 	imports     cpython.Imports
+	// collectives counts those that all ranks have finished.
+	collectives int
 }
 
 type fileMark struct {
@@ -74,6 +77,7 @@ func Mark(modules *module.Set, outputs Outputs) Marks {
 				python, _ := cpython.Read(space, mem)
 				m.unflushed = outputs.unflushed(p.PID, space, mem, python)
 				m.pools, m.imports = python.PoolWork(mem), python.Imports(mem)
+				m.collectives = pytorch.Finished(space, mem)
 			})
 		}
 	}

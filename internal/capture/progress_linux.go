@@ -40,7 +40,7 @@ type Lines struct {
 	Chosen func(text string) bool
 }
 
-// Compare takes three marks or more, oldest first.
+// Compare takes two marks or more, oldest first. Most signs need three.
 func Compare(marks []Marks, lines Lines) (advance Advance) {
 	const maxSigns = 16
 	first, middle, last := marks[0], marks[1], marks[len(marks)-1]
@@ -53,14 +53,14 @@ func Compare(marks []Marks, lines Lines) (advance Advance) {
 		}
 		advance.Writers = append(advance.Writers, c.writers()...)
 		var signs []report.Sign
-		if !c.hasJustStopped(late.processes[pid]) {
+		if len(marks) > 2 && !c.hasJustStopped(late.processes[pid]) {
 			signs = slices.Concat(c.printing(), c.openFiles())
 			if len(signs) == 0 && lines.Chosen == nil && searches > 0 && c.mayWriteFiles() {
 				signs, searches = c.closedFiles(), searches-1
 			}
 		}
 		if lines.Chosen == nil {
-			signs = slices.Concat(signs, c.turnover(), c.poolWork(), c.importing(late.processes[pid]))
+			signs = slices.Concat(signs, c.turnover(), c.poolWork(), c.counters(late.processes[pid]))
 		}
 		for _, sign := range signs {
 			sign.PID = pid
@@ -250,13 +250,17 @@ func (c course) poolWork() []report.Sign {
 	return nil
 }
 
-// importing finds a Python that still loads its code, which takes long without cached bytecode or on a network's disk.
-// Every program imports before it hangs, so this one must have gone on since a late mark, and not be done.
-func (c course) importing(late *processMark) []report.Sign {
-	if late == nil || late.imports.Modules == 0 {
+// counters finds a count of finished work that has risen since a late mark. Most programs do such
+// work before they hang, so an earlier rise tells nothing.
+func (c course) counters(late *processMark) []report.Sign {
+	if late == nil {
 		return nil
 	}
-	if now := c.last.imports; now.Underway && now.Modules > late.imports.Modules {
+	rose := func(before, now int) bool { return 0 < before && before < now }
+	switch now := c.last; {
+	case rose(late.collectives, now.collectives):
+		return []report.Sign{{Text: "finishing collectives", Trend: report.TrendRising}}
+	case rose(late.imports.Modules, now.imports.Modules) && now.imports.Underway:
 		return []report.Sign{{Text: "importing Python modules", Trend: report.TrendRising}}
 	}
 	return nil

@@ -75,6 +75,10 @@ func (g *graph) hang() finding {
 	if f.Kind != report.Slow {
 		g.addWaiters(&f)
 		g.noteDeadThread(&f)
+	} else {
+		for i := range g.report.Ranks { // where ranks that move were caught is chance
+			g.report.Ranks[i].Odd = false
+		}
 	}
 	f = g.weighDeaths(f)
 	f = g.weighFaults(f)

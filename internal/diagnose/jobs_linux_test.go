@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -141,6 +142,18 @@ func TestTorchrunWithARankThatFails(t *testing.T) {
 			assert.Contains(t, j.markedTable(r), "[1]  at "+bug)
 		})
 	}
+}
+
+func TestJobThatOnlyNeedsTimeHasNoOddRank(t *testing.T) {
+	j := startJob(t, "exec hangwatch --json report.json python train.py none 2")
+	require.Eventually(t, func() bool { return strings.Contains(j.read("output"), "ready\n") }, jobPatience, 50*time.Millisecond)
+	out, err := exec.Command(testprog.Hangwatch(t), "attach", "--sample", "2s", "--json", "-", strconv.Itoa(j.cmd.Process.Pid)).Output()
+	require.NoError(t, err)
+	r, err := report.ReadJSON(strings.NewReader(string(out)))
+	require.NoError(t, err)
+	assert.Equal(t, report.Slow, r.Verdict.Kind)
+	assert.Contains(t, r.Progress.Signs[0].Text, "finishing collectives")
+	assert.False(t, slices.ContainsFunc(r.Ranks, func(set report.RankSet) bool { return set.Odd }))
 }
 
 // These ranks are forked, so that PyTorch is imported once, and have no rank in their environment.

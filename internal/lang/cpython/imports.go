@@ -9,7 +9,7 @@ import (
 // Imports says how far an interpreter has got with loading its code.
 type Imports struct {
 	// Modules is the length of sys.modules.
-	Modules uint64
+	Modules int
 	// Underway says that a thread is inside an import.
 	Underway bool
 }
@@ -21,7 +21,7 @@ func (in *Interpreter) Imports(mem *memory.Cache) (imports Imports) {
 	}
 	r := newReader(mem, in.layout)
 	if modules := r.namespace(r.word(in.main + r.interp.sysdict))["modules"]; r.typeOf(modules) == "dict" {
-		imports.Modules = r.size(modules)
+		imports.Modules = int(r.size(modules))
 	}
 	isImport := func(c call) bool { return r.function(c.code).name == "_find_and_load" }
 	for _, t := range in.Threads {

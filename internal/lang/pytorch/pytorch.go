@@ -76,6 +76,21 @@ func Collectives(space *module.Space, mem *memory.Cache) ([]report.Collective, e
 	return all, nil
 }
 
+// Finished returns the number of the default group's latest collective that has finished, or 0.
+// Every rank takes part in those, so none is stuck while it rises.
+func Finished(space *module.Space, mem *memory.Cache) (latest int) {
+	if _, distributed := Rank(space, mem); !distributed {
+		return 0
+	}
+	history, _ := Collectives(space, mem)
+	for _, c := range history {
+		if c.Group == "0" && c.Finished {
+			latest = max(latest, c.Sequence)
+		}
+	}
+	return latest
+}
+
 // ofLivingGroups drops the entries of a group that was destroyed, and whose name a later one has taken. That one counts afresh.
 func ofLivingGroups(entries []report.Collective) (kept []report.Collective) {
 	latest, first := map[string]int{}, map[string]int{}

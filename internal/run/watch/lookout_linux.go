@@ -68,7 +68,7 @@ func (o *observer) addProgress(rep *report.Report, sample *procpoll.Sample) {
 			marks = append(marks, l.marks)
 		}
 	}
-	if len(marks) < 2 {
+	if len(marks) == 0 {
 		return
 	}
 	marks = append(marks, o.mark(sample))

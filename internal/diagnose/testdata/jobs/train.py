@@ -34,6 +34,9 @@ def train(rank, bug):
         work.wait()  # history
     elif bug == "receive" and rank == 1:
         dist.recv(torch.ones(1), 0)  # receive
+    elif bug == "none":
+        while True:
+            average(torch.ones(1))
     elif bug == "raises" and rank == 1:
         raise ValueError("no such shard")  # raises
     elif bug == "crashes" and rank == 1:
