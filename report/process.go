@@ -115,6 +115,9 @@ type Activity struct {
 	Still Seconds `json:"still"`
 	// Returned says that a blocking GPU call of its own was seen to return, and to be made again.
 	Returned bool `json:"returned,omitempty"`
+	// LeftCollective says the same of one of MPI's collectives, and LeftExchange of a blocking send, receive or wait.
+	LeftCollective bool `json:"left_collective,omitempty"`
+	LeftExchange   bool `json:"left_exchange,omitempty"`
 	// GPUQuery is the call with which the loop that it is in asks whether the GPU is done.
 	GPUQuery string `json:"gpu_query,omitempty"`
 }

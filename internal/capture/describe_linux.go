@@ -10,6 +10,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/symbolize"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
+	"github.com/hangwatch/hangwatch/internal/lang/mpi"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -76,6 +77,8 @@ func (t *target) describeThread(th *thread, views [][]report.Frame) {
 	if len(views) > 1 {
 		th.Samples, chosen = tally(views)
 		th.Activity.Returned = t.gpuCallReturned(th, views)
+		th.Activity.LeftCollective = t.leftMPICall(th, views, mpi.IsCollective)
+		th.Activity.LeftExchange = t.leftMPICall(th, views, mpi.IsExchange)
 	}
 	l := th.looks[chosen]
 	th.Frames, th.CapturedBy = views[chosen], l.by

@@ -23,15 +23,18 @@ func gpuCode(maps []module.Mapping) (code []module.Mapping) {
 	return code
 }
 
-// gpuCallers describes the callers on a stack that is inside a GPU runtime, and returns nil for any other.
-func (t *target) gpuCallers(mem *memory.Cache, regs unwind.Regs, frames []unwind.Frame) []unwind.Caller {
-	for _, m := range t.gpuCode {
-		inside := func(f unwind.Frame) bool { return m.Start <= f.PC && f.PC < m.End }
-		if slices.ContainsFunc(frames[:min(len(frames), gpuCallDepth)], inside) {
-			return unwind.Callers(t.space, mem, regs, gpuCallDepth)
-		}
+// callersOf describes the callers on a stack that is inside a GPU runtime or MPI, and returns nil for any other.
+func (t *target) callersOf(mem *memory.Cache, regs unwind.Regs, frames []unwind.Frame) []unwind.Caller {
+	if !isInside(frames, t.gpuCode) && !isInside(frames, t.mpiCode) {
+		return nil
 	}
-	return nil
+	return unwind.Callers(t.space, mem, regs, gpuCallDepth)
+}
+
+func isInside(frames []unwind.Frame, code []module.Mapping) bool {
+	return slices.ContainsFunc(code, func(m module.Mapping) bool {
+		return slices.ContainsFunc(frames[:min(len(frames), gpuCallDepth)], func(f unwind.Frame) bool { return m.Start <= f.PC && f.PC < m.End })
+	})
 }
 
 // nameCalls sets Calls in the frames below a nameless one. Threads with equal stacks share frames, and get equal names.
@@ -93,7 +96,7 @@ func (t *target) gpuQuery(th *thread) string {
 
 // wakesInGPUCall reports whether a thread that mostly sleeps may be making one blocking GPU call after another.
 func (t *target) wakesInGPUCall(th *thread) bool {
-	return len(th.looks) > 0 && th.looks[0].callers != nil && th.Activity.Wakeups > 0 && !t.startedInGPURuntime(th)
+	return len(th.looks) > 0 && isInside(th.looks[0].frames, t.gpuCode) && th.Activity.Wakeups > 0 && !t.startedInGPURuntime(th)
 }
 
 // gpuCallReturned reports whether a thread was seen to end a blocking GPU call, and to make another.

@@ -113,7 +113,7 @@ func (t *target) useMaps(maps []module.Mapping) {
 	} else {
 		t.space = t.modules.Space("", maps, nil)
 	}
-	t.gpuCode = gpuCode(maps)
+	t.gpuCode, t.mpiCode = gpuCode(maps), mpiCode(maps)
 	t.usesGPU = slices.ContainsFunc(maps, func(m module.Mapping) bool {
 		return strings.HasPrefix(m.Path, "/dev/dri/") || strings.HasPrefix(m.Path, "/dev/nvidia") || m.Path == "/dev/kfd"
 	})
@@ -190,7 +190,7 @@ func (t *target) unwind(th *thread, mem *memory.Cache, by string, regs unwind.Re
 	mem.Reset()
 	l := look{by: by, regs: regs}
 	l.frames, l.err = unwind.Stack(t.space, mem, regs)
-	l.callers = t.gpuCallers(mem, regs, l.frames)
+	l.callers = t.callersOf(mem, regs, l.frames)
 	if t.python != nil {
 		l.python = t.python.Threads[th.inner]
 	}

@@ -42,6 +42,7 @@ type target struct {
 	worldSize       int
 	usesGPU         bool
 	gpuCode         []module.Mapping
+	mpiCode         []module.Mapping
 	gpuLoops        int // how many threads gpuQuery has tried
 	maySignalItself bool
 	gaps            []report.Gap

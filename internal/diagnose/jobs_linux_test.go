@@ -145,15 +145,26 @@ func TestTorchrunWithARankThatFails(t *testing.T) {
 }
 
 func TestJobThatOnlyNeedsTimeHasNoOddRank(t *testing.T) {
-	j := startJob(t, "exec hangwatch --json report.json python train.py none 2")
-	require.Eventually(t, func() bool { return strings.Contains(j.read("output"), "ready\n") }, jobPatience, 50*time.Millisecond)
-	out, err := exec.Command(testprog.Hangwatch(t), "attach", "--sample", "2s", "--json", "-", strconv.Itoa(j.cmd.Process.Pid)).Output()
-	require.NoError(t, err)
-	r, err := report.ReadJSON(strings.NewReader(string(out)))
-	require.NoError(t, err)
-	assert.Equal(t, report.Slow, r.Verdict.Kind)
-	assert.Contains(t, r.Progress.Signs[0].Text, "finishing collectives")
-	assert.False(t, slices.ContainsFunc(r.Ranks, func(set report.RankSet) bool { return set.Odd }))
+	const mpiexec = "mpicc -O2 -g solver.c -o solver && exec hangwatch mpiexec --oversubscribe "
+	for name, c := range map[string]struct{ command, still string }{
+		"PyTorch":         {"exec hangwatch python train.py none 2", "finishing collectives"},
+		"MPI collectives": {mpiexec + "-n 3 ./solver none", "finishing collectives"},
+		"MPI messages":    {mpiexec + "-n 2 ./solver ring", "exchanging messages between all its ranks"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := startJob(t, c.command)
+			require.Eventually(t, func() bool { return strings.Contains(j.read("output"), "ready\n") }, jobPatience, 50*time.Millisecond)
+			hangwatch := testprog.Hangwatch(t)
+			// On a crowded machine, no collective may end within one snapshot.
+			require.EventuallyWithT(t, func(t *assert.CollectT) {
+				out, _ := exec.Command(hangwatch, "attach", "--json", "-", strconv.Itoa(j.cmd.Process.Pid)).Output()
+				r, err := report.ReadJSON(strings.NewReader(string(out)))
+				require.NoError(t, err)
+				assert.Equal(t, "it was still "+c.still, r.Verdict.Summary)
+				assert.False(t, slices.ContainsFunc(r.Ranks, func(set report.RankSet) bool { return set.Odd }))
+			}, testprog.Patience, time.Millisecond)
+		})
+	}
 }
 
 // These ranks are forked, so that PyTorch is imported once, and have no rank in their environment.
@@ -178,6 +189,7 @@ func TestOpenMPI(t *testing.T) {
 			j := startJob(t, "mpicc -O2 -g solver.c -o solver && exec hangwatch --json report.json mpiexec --oversubscribe -n 3 ./solver "+bug)
 			r := j.hangsAs("[1] "+call+" at "+bug, "[0 2] MPI_Allreduce at reduces")
 			assert.Equal(t, []int{1}, blamedRanks(r))
+			assert.Equal(t, report.Blocked, r.Verdict.Kind)
 			assert.NotContains(t, r.Verdict.Summary, "busy")
 			assert.Equal(t, report.RankInCollective, r.Ranks[1].State)
 		})

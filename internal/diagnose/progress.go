@@ -72,10 +72,31 @@ func (g *graph) progress(f finding) (progress, dismissed string) {
 			dismissed = fmt.Sprintf("it was still %s, but on a timer%s, and with no measure of work that rises", sign.Text, place)
 		}
 	}
+	if slices.ContainsFunc(g.threads, (*thread).finishesCollectives) {
+		return "finishing collectives", ""
+	}
+	if g.allRanksExchange() {
+		return "exchanging messages between all its ranks", ""
+	}
 	if slices.ContainsFunc(f.trail, (*thread).keepsGettingResults) {
 		return "getting the results that it waited for", ""
 	}
 	return "", dismissed
+}
+
+// finishesCollectives asks only a main thread, since another may keep a heartbeat going with them.
+func (t *thread) finishesCollectives() bool {
+	return t.TID == t.process.PID && t.Activity.LeftCollective
+}
+
+// allRanksExchange asks every rank, since some can go on with each other while one is stuck.
+func (g *graph) allRanksExchange() bool {
+	trees, _ := g.rankTrees()
+	stands := func(tree []*process) bool {
+		main := mainThreadOf(tree)
+		return main == nil || !main.Activity.LeftExchange
+	}
+	return len(trees) >= max(2, g.report.WorldSize) && !slices.ContainsFunc(trees, stands)
 }
 
 // onlyTimerBehind reports whether a timer accounts for a sign, which is then no progress. timer is nil if its thread has ended.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hangwatch/hangwatch/internal/lang/mpi"
 	"github.com/hangwatch/hangwatch/report"
 )
 
@@ -77,19 +78,12 @@ func inTorchDistributed(file string) bool {
 	return ok && slices.Contains([]string{"distributed_c10d.py", "c10d_logger.py", "rendezvous.py"}, name)
 }
 
-// mpiFunction matches MPI's functions under their C, profiling and Fortran names, and Open MPI's own where it jumps to those.
-var mpiFunction = lazyRegexp(`^(?:P?MPI_([A-Z][a-z_]+)|p?mpi_([a-z_]+?)(?:_f08)?_|ompi_([a-z_]+)_f|ompi_mpi_(init|finalize))(?:@.*)?$`)
-
 func mpiCall(function string) (communication, bool) {
-	if !strings.Contains(function, "MPI_") && !strings.Contains(function, "mpi_") {
+	name := mpi.Call(function)
+	if name == "" {
 		return communication{}, false
 	}
-	match := mpiFunction().FindStringSubmatch(function)
-	if match == nil {
-		return communication{}, false
-	}
-	name := strings.ToLower(strings.Join(match[1:], ""))
-	return communication{"MPI_" + strings.ToUpper(name[:1]) + name[1:], stateOfCall(name)}, true
+	return communication{name, stateOfCall(strings.ToLower(strings.TrimPrefix(name, "MPI_")))}, true
 }
 
 // stateOfCall takes a name in lower case. MPI's waits are nearly always for sends and receives.

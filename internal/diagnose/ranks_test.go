@@ -248,3 +248,13 @@ func TestARankAloneInAnotherGroupsCollective(t *testing.T) {
 	assert.Contains(t, r.Verdict.Summary, "(job.c:9), while ranks 0, 2 wait in all_reduce, called from step (job.c:5)")
 	assert.Equal(t, []string{"the GPU is 100% busy and has not finished all_reduce: that waits for other ranks, or behind an earlier kernel"}, r.Verdict.Notes)
 }
+
+func TestRanksThatGoOnWithEachOtherDoNotExcuseAStuckOne(t *testing.T) {
+	moving := inMPI("MPI_Recv", 5)
+	moving.Threads[0].Activity.LeftExchange = true
+	assert.Equal(t, report.Slow, underLauncher("", moving, moving).Verdict.Kind)
+
+	r := underLauncher("", moving, moving, inOwnCode("S", "save"))
+	assert.Equal(t, report.Blocked, r.Verdict.Kind)
+	assert.Equal(t, []int{2}, blamedRanks(r))
+}
