@@ -47,9 +47,8 @@ func Rank(space *module.Space, mem *memory.Cache) (rank int, ok bool) {
 // A recorderAddress is that of the pointer to a library's recorder, in its file; 0 if it has none.
 type recorderAddress uint64
 
-// Collectives returns, oldest first, each group's first unfinished collectives and the last few before them.
-func Collectives(space *module.Space, mem *memory.Cache) ([]report.Collective, error) {
-	var all []report.Collective
+// recorders returns the address of each flight recorder that is in use.
+func recorders(space *module.Space, mem *memory.Cache) (found []uint64) {
 	for _, m := range space.Modules(func(file string) bool { return recorderSymbols[path.Base(file)] != nil }) {
 		// These libraries have half a million symbols, so ranks share the search.
 		addr := module.Derived(m.File, func(*module.File) recorderAddress {
@@ -63,10 +62,17 @@ func Collectives(space *module.Space, mem *memory.Cache) ([]report.Collective, e
 		if addr == 0 {
 			continue
 		}
-		recorder, err := mem.Uint64(uint64(addr) + m.Bias)
-		if err != nil || recorder == 0 {
-			continue
+		if recorder, err := mem.Uint64(uint64(addr) + m.Bias); err == nil && recorder != 0 {
+			found = append(found, recorder)
 		}
+	}
+	return found
+}
+
+// Collectives returns, oldest first, each group's first unfinished collectives and the last few before them.
+func Collectives(space *module.Space, mem *memory.Cache) ([]report.Collective, error) {
+	var all []report.Collective
+	for _, recorder := range recorders(space, mem) {
 		entries, err := readRecorder(mem, recorder)
 		if err != nil {
 			return nil, err
@@ -82,11 +88,8 @@ func Finished(space *module.Space, mem *memory.Cache) (latest int) {
 	if _, distributed := Rank(space, mem); !distributed {
 		return 0
 	}
-	history, _ := Collectives(space, mem)
-	for _, c := range history {
-		if c.Group == "0" && c.Finished {
-			latest = max(latest, c.Sequence)
-		}
+	for _, recorder := range recorders(space, mem) {
+		latest = max(latest, latestFinished(mem, recorder))
 	}
 	return latest
 }

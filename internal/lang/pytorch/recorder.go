@@ -58,6 +58,17 @@ func readRecorder(mem *memory.Cache, addr uint64) ([]report.Collective, error) {
 	return entries, nil
 }
 
+// latestFinished reads back only as far as the default group's latest finished collective, and returns its number.
+func latestFinished(mem *memory.Cache, addr uint64) int {
+	r, _ := findRing(mem, addr) // readRecorder reports a layout that is not known
+	for back := range min(r.count, r.recorded, mostEntries) {
+		if e, ok := r.entry(mem, back); ok && !e.pointToPoint && e.Finished && e.Group == "0" {
+			return e.Sequence
+		}
+	}
+	return 0
+}
+
 // findRing tries the layouts of the known versions, and takes the one under which the newest entry is sound.
 func findRing(mem *memory.Cache, recorder uint64) (ring, error) {
 	vector := recorder + 48 // after two flags and a std::mutex
