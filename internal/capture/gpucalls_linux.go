@@ -13,10 +13,10 @@ import (
 // gpuCallDepth is how many frames may lie between a thread's pc and the code that called a GPU runtime.
 const gpuCallDepth = 64
 
-// gpuCode returns the mappings that hold a GPU runtime's code.
-func gpuCode(maps []module.Mapping) (code []module.Mapping) {
+// codeOf returns the mappings that hold the code of such libraries.
+func codeOf(maps []module.Mapping, isLibrary func(path string) bool) (code []module.Mapping) {
 	for _, m := range maps {
-		if m.Executable() && gpustack.RuntimeFile(m.Path) {
+		if m.Executable() && isLibrary(m.Path) {
 			code = append(code, m)
 		}
 	}
@@ -101,16 +101,23 @@ func (t *target) wakesInGPUCall(th *thread) bool {
 
 // gpuCallReturned reports whether a thread was seen to end a blocking GPU call, and to make another.
 func (t *target) gpuCallReturned(th *thread, views [][]report.Frame) bool {
+	for i, view := range views {
+		if first, blocked := blockedCaller(view, th.looks[i].callers); blocked {
+			return t.returnedEarlier(th, th.looks[i].callers, first) || t.calledAgain(th, views, blockedCaller)
+		}
+	}
+	return false
+}
+
+// calledAgain reports whether the callers of a blocking call moved on between two looks. callerOf finds the first of them.
+func (t *target) calledAgain(th *thread, views [][]report.Frame, callerOf func([]report.Frame, []unwind.Caller) (int, bool)) bool {
 	var known []unwind.Caller
 	for i, view := range views {
 		callers := th.looks[i].callers
-		first, blocked := blockedCaller(view, callers)
-		switch {
-		case !blocked:
+		switch first, inCall := callerOf(view, callers); {
+		case !inCall:
 		case known == nil:
-			if known = callers[first:]; t.returnedEarlier(th, callers, first) {
-				return true
-			}
+			known = callers[first:]
 		case movedOn(known, callers[first:], t.runsAlone(th)):
 			return true
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/memory"
 	"github.com/hangwatch/hangwatch/internal/binary/module"
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
+	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/procpoll"
 )
@@ -53,7 +54,7 @@ func (stacks GPUStacks) add(pid int, tids []int) {
 	const mostBytes = 256 << 10
 	text, _ := procfile.Read(procfile.Dir(pid) + "/maps")
 	maps := module.ParseMaps(text)
-	if gpuCode(maps) == nil {
+	if codeOf(maps, gpustack.RuntimeFile) == nil {
 		return
 	}
 	mem, err := os.Open(procfile.Dir(pid) + "/mem")

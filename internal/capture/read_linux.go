@@ -17,6 +17,8 @@ import (
 	"github.com/hangwatch/hangwatch/internal/binary/unwind"
 	"github.com/hangwatch/hangwatch/internal/capture/shim"
 	"github.com/hangwatch/hangwatch/internal/capture/waits"
+	"github.com/hangwatch/hangwatch/internal/lang/gpustack"
+	"github.com/hangwatch/hangwatch/internal/lang/mpi"
 	"github.com/hangwatch/hangwatch/internal/system/procfile"
 	"github.com/hangwatch/hangwatch/internal/system/rank"
 )
@@ -113,7 +115,7 @@ func (t *target) useMaps(maps []module.Mapping) {
 	} else {
 		t.space = t.modules.Space("", maps, nil)
 	}
-	t.gpuCode, t.mpiCode = gpuCode(maps), mpiCode(maps)
+	t.gpuCode, t.mpiCode = codeOf(maps, gpustack.RuntimeFile), codeOf(maps, mpi.IsLibrary)
 	t.usesGPU = slices.ContainsFunc(maps, func(m module.Mapping) bool {
 		return strings.HasPrefix(m.Path, "/dev/dri/") || strings.HasPrefix(m.Path, "/dev/nvidia") || m.Path == "/dev/kfd"
 	})
