@@ -70,9 +70,14 @@ func (r *reader) namespace(dict uint64) map[string]uint64 {
 	return items
 }
 
+// sys returns the variables of an interpreter's sys module.
+func (r *reader) sys(interp uint64) map[string]uint64 {
+	return r.namespace(r.word(interp + r.interp.sysdict))
+}
+
 // imported returns a module of an interpreter, or 0.
 func (r *reader) imported(interp uint64, name string) uint64 {
-	for key, module := range r.entries(r.namespace(r.word(interp + r.interp.sysdict))["modules"], maxEntries) {
+	for key, module := range r.entries(r.sys(interp)["modules"], maxEntries) {
 		if r.name(key) == name {
 			return module
 		}

@@ -20,7 +20,7 @@ func (in *Interpreter) Imports(mem *memory.Cache) (imports Imports) {
 		return imports
 	}
 	r := newReader(mem, in.layout)
-	if modules := r.namespace(r.word(in.main + r.interp.sysdict))["modules"]; r.typeOf(modules) == "dict" {
+	if modules := r.sys(in.main)["modules"]; r.typeOf(modules) == "dict" {
 		imports.Modules = int(r.size(modules))
 	}
 	isImport := func(c call) bool { return r.function(c.code).name == "_find_and_load" }

@@ -78,7 +78,7 @@ func (s *survey) primitiveOf(st *strand) (found primitive, object uint64) {
 
 // futexOwner finds the built-in object that a thread sleeps in, among those that its innermost call has at hand.
 func (s *survey) futexOwner(st *strand) uint64 {
-	sys := s.namespace(s.word(s.in.main + s.interp.sysdict))
+	sys := s.sys(s.in.main)
 	for _, object := range slices.Concat(s.valueStack(st.scopes[0]), st.scopes[0].values, []uint64{sys["stdout"], sys["stderr"], sys["stdin"]}) {
 		if self, _ := s.bound(object); self != 0 {
 			object = self

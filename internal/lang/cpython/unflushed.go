@@ -28,7 +28,7 @@ func (in *Interpreter) Unflushed(mem *memory.Cache, wanted func(fd int) bool) st
 		return ""
 	}
 	r := newReader(mem, in.layout)
-	sys := r.namespace(r.word(in.main + r.interp.sysdict))
+	sys := r.sys(in.main)
 	var text []byte
 	var seen []uint64
 	// A stream that replaces one of the originals often wraps the same writer.
