@@ -25,31 +25,32 @@ const batchSize = 64
 
 func (d *device) drain(p *parser, budget int) error {
 	buf, batch := make([]byte, maxLine), make([]string, 0, batchSize)
-	var ended error
-	for budget > 0 && ended == nil {
-		for batch = batch[:0]; len(batch) < batchSize && budget > 0 && ended == nil; {
-			n, err := d.log.Read(buf)
-			budget -= max(n, 64)
-			switch {
-			case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EINVAL):
-				// Records were overwritten, or one was too long: the next one's number tells.
-			case err != nil:
-				ended = err
-			default:
-				batch = append(batch, string(buf[:n]))
-			}
+	defer func() { d.parse(p, batch, buf) }()
+	for budget > 0 {
+		n, err := d.log.Read(buf)
+		budget -= max(n, 64)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.Is(err, unix.EPIPE), errors.Is(err, unix.EINVAL):
+			continue // records were overwritten, or one was too long: the next one's number tells
+		case err != nil:
+			return err
 		}
-		if len(batch) > 0 {
-			d.parse(p, batch, d.findFirst(buf))
+		if batch = append(batch, string(buf[:n])); len(batch) == batchSize {
+			d.parse(p, batch, buf)
+			batch = batch[:0]
 		}
 	}
-	if errors.Is(ended, io.EOF) {
-		return nil
-	}
-	return ended
+	return nil
 }
 
-func (d *device) parse(p *parser, records []string, overrun bool) {
+// parse takes records that have been read. buf is for the look at the mark.
+func (d *device) parse(p *parser, records []string, buf []byte) {
+	if len(records) == 0 {
+		return
+	}
+	overrun := d.findFirst(buf)
 	for _, text := range records {
 		h, _, ok := cutHeader(text)
 		if !ok {
