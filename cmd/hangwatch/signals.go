@@ -83,7 +83,6 @@ func dieOfInterrupt() {
 // own. When one rank fails, a launcher may end the others with SIGKILL; that
 // now reaches only this process, and its death cancels the job with a report.
 func runDetached(argv []string, signals <-chan os.Signal) (int, error) {
-	threads.Reserve(true)
 	runtime.LockOSThread() // for Pdeathsig
 	watcher := &exec.Cmd{Path: "/proc/self/exe", Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	watcher.SysProcAttr = &unix.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGTERM}

@@ -142,7 +142,8 @@ func open(pid int, f report.Frame) (*os.File, error) {
 	if err == nil {
 		return file, nil
 	}
-	if _, gone := os.Stat(root); gone == nil && f.Language == "python" {
+	_, rootErr := os.Stat(root)
+	if isAlive := rootErr == nil; isAlive && f.Language == "python" {
 		return nil, err
 	}
 	return os.OpenFile(f.File, flags, 0)
