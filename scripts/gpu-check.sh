@@ -1,6 +1,6 @@
 #!/bin/bash
 # Checks hangwatch against real stalls on an NVIDIA GPU. Each ends by itself within seconds.
-# Needs nvcc, cuda-gdb and PyTorch. usage: scripts/gpu-check.sh [HANGWATCH]
+# Needs nvcc, cuda-gdb, PyTorch and user namespaces. usage: scripts/gpu-check.sh [HANGWATCH]
 set -u
 cd "$(dirname "$0")/.." || exit
 work=$(mktemp -d)
@@ -34,8 +34,14 @@ python3 -c 'import torch' || exit # the first import may be silent for longer th
 check "spinning wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" spin
 check "blocking wait" '^hangwatch: gpu-wait' '> run_step +stall.cu:14' -- --idle 3s -- "$work/stall" block
 check "PyTorch" '^hangwatch: gpu-wait' '> read_loss +stall.py:9' -- --idle 7s -- python3 examples/gpu_stall/stall.py
+# torchrun listens on every interface, so it gets a network of its own, with loopback brought up.
+loopback='import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.execvp(sys.argv[1], sys.argv[1:])'
 check "NCCL's flight recorder" 'started all_reduce where rank 1 started barrier' \
-  -- --idle 10s -- torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/gpu_stall/ranks.py
+  -- --idle 10s -- unshare --net --map-root-user python3 -c "$loopback" \
+  torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/gpu_stall/ranks.py
 check "kernel's name" 'has not finished count_down' -- --idle 2s --gpu-debugger -- "$work/stall" spin
 check "dump of a hang" '^hangwatch: gpu-wait' 'has not finished reduce_tiles<int>' 'await_ticket \(scenes.cu:19\)' \
   -- --idle 2s --gpu-dump -- "$work/scenes" straggler 7
