@@ -72,11 +72,8 @@ func (g *graph) progress(f finding) (progress, dismissed string) {
 			dismissed = fmt.Sprintf("it was still %s, but on a timer%s, and with no measure of work that rises", sign.Text, place)
 		}
 	}
-	if slices.ContainsFunc(g.threads, (*thread).finishesCollectives) {
-		return "finishing collectives", ""
-	}
-	if g.allRanksExchange() {
-		return "exchanging messages between all its ranks", ""
+	if progress := g.mpiProgress(); progress != "" {
+		return progress, ""
 	}
 	if slices.ContainsFunc(f.trail, (*thread).keepsGettingResults) {
 		return "getting the results that it waited for", ""
@@ -84,19 +81,24 @@ func (g *graph) progress(f finding) (progress, dismissed string) {
 	return "", dismissed
 }
 
-// finishesCollectives asks only a main thread, since another may keep a heartbeat going with them.
-func (t *thread) finishesCollectives() bool {
-	return t.TID == t.process.PID && t.Activity.LeftCollective
-}
-
-// allRanksExchange asks every rank, since some can go on with each other while one is stuck.
-func (g *graph) allRanksExchange() bool {
+// mpiProgress completes "it was still" for a job whose calls of MPI return. Some ranks can go on with each
+// other while one is stuck, so all are asked. Only main threads count, as another may keep a heartbeat going.
+func (g *graph) mpiProgress() string {
 	trees, _ := g.rankTrees()
-	stands := func(tree []*process) bool {
+	allRun, allExchange := true, len(trees) >= max(2, g.report.WorldSize)
+	for _, tree := range trees {
 		main := mainThreadOf(tree)
-		return main == nil || !main.Activity.LeftExchange
+		allRun = allRun && (main == nil || main.Activity.Still == 0)
+		allExchange = allExchange && main != nil && main.Activity.LeftExchange
 	}
-	return len(trees) >= max(2, g.report.WorldSize) && !slices.ContainsFunc(trees, stands)
+	leftCollective := func(t *thread) bool { return t.TID == t.process.PID && t.Activity.LeftCollective }
+	switch {
+	case allRun && slices.ContainsFunc(g.threads, leftCollective):
+		return "finishing collectives"
+	case allExchange:
+		return "exchanging messages between all its ranks"
+	}
+	return ""
 }
 
 // onlyTimerBehind reports whether a timer accounts for a sign, which is then no progress. timer is nil if its thread has ended.

@@ -258,3 +258,13 @@ func TestRanksThatGoOnWithEachOtherDoNotExcuseAStuckOne(t *testing.T) {
 	assert.Equal(t, report.Blocked, r.Verdict.Kind)
 	assert.Equal(t, []int{2}, blamedRanks(r))
 }
+
+func TestCollectivesOfSomeRanksDoNotExcuseOneThatSleeps(t *testing.T) {
+	moving := inMPI("MPI_Allreduce", 5)
+	moving.Threads[0].Activity.LeftCollective = true
+	assert.Equal(t, report.Slow, underLauncher("", moving, moving, inOwnCode("R", "solve")).Verdict.Kind)
+
+	r := underLauncher("", moving, moving, inOwnCode("S", "save"))
+	assert.Equal(t, report.Blocked, r.Verdict.Kind)
+	assert.Equal(t, []int{2}, blamedRanks(r))
+}
